@@ -1,0 +1,35 @@
+# Every target builds ./.venv on first use: with conda-forge where a conda tool exists, else with pip.
+# `make test CONDA=` forces pip. ARGS goes to the command, as in `make reproduce ARGS="eats --quick"`.
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: reproduce test benchmark figures
+
+reproduce: $(READY)
+	$(BIN)/wattbook reproduce $(ARGS)
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check lib tests notebooks
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 $(ARGS)
+
+benchmark: $(READY)
+	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+figures: $(READY)
+	$(BIN)/wattbook reproduce --data real --out results/published
+	$(BIN)/python -m wattbook.publishing results/published figures
+
+$(READY): environment.yml pyproject.toml
+ifneq ($(CONDA),)
+	$(CONDA) env $(if $(wildcard .venv/conda-meta),update,create) $(if $(findstring mamba,$(CONDA)),--yes) \
+		--quiet --prefix "$(CURDIR)/.venv" --file environment.yml
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+else
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[test]"
+endif
+	touch $@

@@ -1,0 +1,41 @@
+# The same packages as pyproject.toml; tests/test_environment.py fails if the two differ.
+name: wattbook
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - hatchling
+  - editables
+  - click>=8.2
+  - ipykernel>=6.29
+  - ipywidgets>=8.1
+  - jinja2>=3.1
+  - jupyterlab>=4.2
+  - lazy-loader>=0.4
+  - matplotlib-base>=3.9
+  - nbconvert>=7.16
+  - nbformat>=5.10
+  - numba>=0.62
+  - numpy>=2.0
+  - pandas>=3.0
+  - papermill>=2.6
+  - platformdirs>=4.2
+  - pooch>=1.8
+  - pyarrow>=18
+  - pydantic>=2.9
+  - pytorch-cpu>=2.4
+  - ruamel.yaml>=0.18
+  - scikit-learn>=1.5
+  - scipy>=1.14
+  - seaborn-base>=0.13.2
+  - tqdm>=4.66
+  # for tests and benchmarks
+  - hypothesis
+  - mpmath
+  - mypy
+  - pytest
+  - pytest-xdist
+  - ruff
+  - simpy
