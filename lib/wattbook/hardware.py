@@ -1,0 +1,70 @@
+"""A cluster as the arrays that kernels read, and the models applied to them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from wattbook import cooling, power
+from wattbook.jit import inlined
+from wattbook.power import Numbers
+
+Record = Any  # one element of a structured array; its fields are attributes
+
+LINEAR, FAN, POLYNOMIAL, TABLE = range(4)
+PUE, CHILLER, OUTSIDE_AIR, HYBRID = range(4)
+
+NUMBERS = ["cores", "memory", "storage", "speed", "idle_w", "peak_w", "sleep_w"]
+NUMBERS += ["idle_timeout_s", "boot_s", "switch_on_j", "switch_off_j"]
+CODES = ["module", "kind", "curve", "first_point", "points"]
+SPEC = [(name, "f8") for name in NUMBERS] + [(name, "i4") for name in CODES]
+
+
+class Plant(NamedTuple):
+    """The cooling of one module."""
+
+    model: int
+    pue: float
+    cop: float
+    k: float
+    air_handler_w: float
+    switch_j: float
+
+
+class Hardware(NamedTuple):
+    """`servers` has a `SPEC` record per server. `curves` has two rows, loads and watts, of curve points."""
+
+    servers: np.recarray
+    curves: np.ndarray
+    plant: Plant
+    modules: int
+
+
+@inlined
+def curve_w(server: Record, utilisation: Numbers, curves: np.ndarray) -> Numbers:
+    """Power of an awake server at a utilisation from 0 to 1."""
+    if server.curve == LINEAR:
+        return power.linear(utilisation, server.idle_w, server.peak_w)
+    if server.curve == FAN:
+        return power.fan(utilisation, server.idle_w, server.peak_w)
+    first, stop = server.first_point, server.first_point + server.points
+    if server.curve == POLYNOMIAL:
+        return power.polynomial(utilisation, curves[1, first:stop])
+    return power.table(utilisation, curves[0, first:stop], curves[1, first:stop])
+
+
+@inlined
+def server_w(server: Record, busy_cores: float, curves: np.ndarray) -> float:
+    """Power of an awake server with this many cores busy, capped at full load."""
+    return curve_w(server, min(max(busy_cores / server.cores, 0.0), 1.0), curves)
+
+
+@inlined
+def heat_removal_w(heat_w: Numbers, plant: Plant) -> Numbers:
+    """Power to remove a module's heat, without its air handler."""
+    if plant.model == PUE:
+        return cooling.constant_pue(heat_w, plant.pue)
+    if plant.model == CHILLER:
+        return cooling.chiller(heat_w, plant.cop)
+    if plant.model == OUTSIDE_AIR:
+        return cooling.outside_air(heat_w, plant.k)
+    return cooling.hybrid(heat_w, plant.k, plant.cop)

@@ -1,0 +1,103 @@
+"""A schedule: what a policy decided, with nothing about energy."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from wattbook.jit import inlined, kernel
+
+OUTCOMES = ["completed", "rejected", "interrupted"]
+COMPLETED, REJECTED, INTERRUPTED = range(3)
+
+
+class Timeline(NamedTuple):
+    """The starts and ends of intervals in order of time. `row` is r for row r's start and ~r for its end."""
+
+    time: np.ndarray
+    row: np.ndarray
+
+
+@inlined
+def entry(changes: Timeline, i: int) -> tuple[int, int]:
+    """The row that a timeline's entry is about, and 1 for its start or -1 for its end."""
+    ending = changes.row[i] >> 31  # all ones or all zeros: a branch here could not be predicted
+    return changes.row[i] ^ ending, 1 + 2 * ending
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Three tables and the window that they are metered over, in seconds on the workload's clock.
+
+    placements
+        ``task, server, start, end, cores``, and ``speed`` where it is not always 1.
+    states
+        ``server, wake, ready, sleep``: booting from `wake`, awake from `ready`, asleep from `sleep`.
+        `wake` and `ready` are -inf for a server awake from the outset, and `sleep` is inf if it never does.
+    outcomes
+        ``outcome`` (completed, rejected or interrupted) and ``wait_s``, in the workload's order.
+    """
+
+    placements: pd.DataFrame
+    states: pd.DataFrame
+    outcomes: pd.DataFrame
+    start: float
+    end: float
+
+    @property
+    def timeline(self) -> Timeline:
+        """The placements' starts and ends in order, sorted once for the meter, the bound and the audit."""
+        times = self.placements[
+            ["start", "end"]
+        ]  # copy-on-write keeps these as they are if the table is edited
+        if "_sorted" not in vars(self) or not vars(self)["_sorted"][0].equals(times):
+            vars(self)["_sorted"] = times, timeline(floats(times, "start"), floats(times, "end"))
+        return vars(self)["_sorted"][1]
+
+
+def floats(table: pd.DataFrame, name: str) -> np.ndarray:
+    """A column in the one array type that the judging kernels are compiled for."""
+    return _frozen(table[name].to_numpy(np.float64))
+
+
+def integers(table: pd.DataFrame, name: str) -> np.ndarray:
+    """Like `floats`, for task and server numbers."""
+    return _frozen(table[name].to_numpy(np.int32))
+
+
+def _frozen(values: np.ndarray) -> np.ndarray:
+    view = np.ascontiguousarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def outcome_table(codes: np.ndarray, wait_s: np.ndarray) -> pd.DataFrame:
+    """The outcomes table from a code and a wait per task."""
+    outcome = pd.Categorical.from_codes(codes, OUTCOMES, validate=False)
+    return pd.DataFrame({"outcome": outcome, "wait_s": wait_s}, copy=False).rename_axis("task")
+
+
+def timeline(starts: np.ndarray, ends: np.ndarray) -> Timeline:
+    """Merge the starts and ends of intervals. At one instant starts come first, so no count goes negative."""
+    by_start = np.arange(len(starts)) if (starts[1:] >= starts[:-1]).all() else np.argsort(starts)
+    merged = Timeline(np.empty(2 * len(starts)), np.empty(2 * len(starts), np.int32))
+    _merge(starts, ends, by_start, np.argsort(ends), *merged)
+    return merged
+
+
+@kernel
+def _merge(
+    starts: np.ndarray,
+    ends: np.ndarray,
+    by_start: np.ndarray,
+    by_end: np.ndarray,
+    time: np.ndarray,
+    row: np.ndarray,
+) -> None:
+    i = j = 0
+    for k in range(len(time)):
+        first, last = by_start[min(i, len(starts) - 1)], by_end[min(j, len(ends) - 1)]
+        starting = (j == len(ends)) | ((i < len(starts)) & (starts[first] <= ends[last]))
+        time[k], row[k] = (starts[first], first) if starting else (ends[last], ~last)
+        i, j = i + starting, j + (not starting)

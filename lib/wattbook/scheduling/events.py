@@ -1,0 +1,158 @@
+"""From a workload, a cluster and a policy to a schedule: the plain Python front of the event engine."""
+
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from wattbook import workload
+from wattbook.cluster import Cluster
+from wattbook.errors import InputError, PolicyError, unknown
+from wattbook.schedule import Schedule, outcome_table
+from wattbook.scheduling import engine, heap, interface
+from wattbook.scheduling.compiling import MUST_RETURN, compiled_run
+from wattbook.scheduling.fleet import STINT, Fleet, grains
+from wattbook.scheduling.policies import BLIND, Policy, line_in
+
+QUEUES = ["fifo", "priority"]
+Awake: TypeAlias = str | pd.DataFrame
+
+
+def schedule(
+    tasks: pd.DataFrame,
+    cluster: Cluster,
+    policy: Policy,
+    *,
+    queue: str = "fifo",
+    queue_limit: int | None = None,
+    awake: Awake = "on-demand",
+    seed: int = 0,
+    compiled: bool = True,
+) -> Schedule:
+    """Run the engine. `wattbook.simulate` describes the options."""
+    workload.check(tasks)
+    if queue not in QUEUES:
+        raise unknown("queue", queue, QUEUES)
+    if queue_limit is not None and not (queue_limit >= 0 and queue_limit % 1 == 0):
+        raise InputError(f"queue_limit must be a whole number, zero or more, not {queue_limit}")
+    servers, state = interface.prepare(cluster.hardware(), policy.settings)
+    columns, plan = _columns(tasks, servers, queue, seed), _plan(awake, len(servers))
+    if len(plan.times):
+        servers.open, state.groups.spare = False, 0
+    wakings = int(np.diff(plan.counts, prepend=0).clip(0).sum()) if len(plan.times) else len(columns.arrivals)
+    stints = np.empty(wakings, STINT).view(np.recarray)
+    fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
+    books = engine.open_books(columns, np.zeros(1, interface.TASK).view(np.recarray))
+    limit = len(tasks) if queue_limit is None else int(queue_limit)
+    _run(policy, compiled, (columns, plan, limit, fleet, books))
+    return _tables(columns, fleet, books, on_demand=not len(plan.times))
+
+
+def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -> engine.Tasks:
+    submit, duration, cores = (workload.column(tasks, name, np.nan) for name in workload.REQUIRED)
+    defaults: dict[str, Any] = {
+        "estimate": duration,
+        "memory": 0,
+        "storage": 0,
+        "priority": 10,
+        "deadline": np.inf,
+        "timeout": np.inf,
+    }
+    given = {name: workload.column(tasks, name, default) for name, default in defaults.items()}
+    wanted = (duration > 0) & _can_ever_fit(cores, given["memory"], given["storage"], servers)
+    arrivals, release = np.arange(len(tasks), dtype=np.int32), submit
+    if not (wanted.all() and (submit[1:] >= submit[:-1]).all()):
+        arrivals = arrivals[wanted][np.argsort(submit[wanted], kind="stable")]
+        release = submit[arrivals]
+    rank = np.arange(len(arrivals), dtype=float)
+    if queue == "priority":
+        rank[np.argsort(given["priority"][arrivals], kind="stable")] = rank.copy()
+    floats = {"submit": submit, "duration": duration, "cores": cores, "release": release, "rank": rank}
+    floats |= given | {"draw": np.random.default_rng(seed).random(len(tasks))}
+    return engine.Tasks(
+        arrivals=arrivals, **{name: np.broadcast_to(v, v.shape) for name, v in floats.items()}
+    )
+
+
+def _can_ever_fit(
+    cores: np.ndarray, memory: np.ndarray, storage: np.ndarray, servers: np.recarray
+) -> np.ndarray:
+    """Which tasks fit some empty server. The others are rejected, and block nothing."""
+    sizes = np.unique(np.column_stack([servers.cores, servers.memory, servers.storage]), axis=0)[::-1]
+    fit = np.zeros(len(cores), bool)
+    if not len(cores) or (sizes >= [cores.max(), memory.max(), storage.max()]).all(axis=1).any():
+        return ~fit
+    cores, memory, storage = grains(cores), grains(memory), grains(storage)
+    while len(sizes):
+        fit |= (cores <= sizes[0, 0]) & (memory <= sizes[0, 1]) & (storage <= sizes[0, 2])
+        sizes = sizes[(sizes > sizes[0]).any(axis=1)]
+    return fit
+
+
+def _plan(awake: Awake, size: int) -> engine.Plan:
+    ranking = np.arange(size)
+    if isinstance(awake, str) and awake in ("on-demand", "always"):
+        steps = int(awake == "always")
+        return engine.Plan(np.full(steps, -np.inf), np.full(steps, size), ranking)
+    raise unknown("awake plan", awake, ["on-demand", "always"])
+
+
+def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
+    *_, fleet, books = arguments
+    if compiled:
+        run = compiled_run(policy.choose, policy.name, arguments)
+    else:
+        run = partial(engine.run, partial(_whole_number, policy), *arguments)
+    task = books.offer[0]
+    try:
+        status, s = run()
+    except PolicyError:
+        raise
+    except Exception as error:
+        line = line_in(policy.choose.__code__.co_filename, error)
+        hint = ". Pass compiled=False to see the line" if compiled else ""
+        raise PolicyError(
+            f"policy {policy.name}{line} raised {type(error).__name__}: {error} (task {task.number}, {task.now:g} s){hint}"
+        ) from error
+    about = f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:g} s"
+    if status == engine.STALLED:
+        raise PolicyError(f"policy {policy.name} left {about} waiting for ever, though a server has room")
+    if status == engine.NO_SUCH_SERVER:
+        raise PolicyError(
+            f"policy {policy.name} chose server {s} for {about}, but the servers are 0 to {len(fleet.servers) - 1}"
+        )
+    if status == engine.DOES_NOT_FIT:
+        server = fleet.servers[s]
+        room = f"has {server.free_cores:g} cores, {server.free_memory:g} GiB and {server.free_storage:g} GiB of storage free"
+        raise PolicyError(
+            f"policy {policy.name} chose server {s} for {about}, which does not fit: the server "
+            f"{room if server.open else 'is closed to it'}. Check wb.fits(task, server) first"
+        )
+
+
+def _whole_number(policy: Policy, *arguments: object) -> int:
+    s = policy.choose(*arguments)
+    if isinstance(s, bool) or not isinstance(s, int | np.integer):
+        raise PolicyError(f"policy {policy.name} {MUST_RETURN}, not {s!r}")
+    return int(s)
+
+
+def _tables(tasks: engine.Tasks, fleet: Fleet, books: engine.Books, on_demand: bool) -> Schedule:
+    rows = {name: getattr(books, name)[: books.rows[0]] for name in ("task", "server", "start", "end")}
+    rows["cores"] = tasks.cores[rows["task"]]
+    if (fleet.servers.speed != 1).any():
+        rows["speed"] = fleet.servers.speed[rows["server"]]
+    start = float(tasks.submit.min()) if len(tasks.submit) else 0.0
+    end = float(max(rows["end"].max(initial=start), tasks.submit[tasks.duration == 0].max(initial=start)))
+    states = pd.DataFrame(fleet.stints[: fleet.wakings[0]])
+    if on_demand:
+        states["sleep"] = states.sleep.clip(upper=end)
+    return Schedule(
+        pd.DataFrame(rows, copy=False), states, outcome_table(books.outcome, books.wait), start, end
+    )
+
+
+def is_clairvoyant(tasks: pd.DataFrame, policy: Policy) -> bool:
+    """Whether the policy may have read a true duration in place of a missing estimate."""
+    return policy.choose not in BLIND and ("estimate" not in tasks or bool(tasks["estimate"].isna().any()))

@@ -1,0 +1,70 @@
+"""A binary heap of (key, item) in preallocated arrays. Keys are zero or more."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wattbook.jit import inlined
+
+
+class Heap(NamedTuple):
+    """Entries sit at 1 to `items[0]`; the key after the last is always inf, so `first` needs no check.
+
+    `bits` is `keys` seen as integers, which are in the same order and faster to compare.
+    """
+
+    keys: np.ndarray
+    bits: np.ndarray
+    items: np.ndarray
+
+
+def empty(capacity: int) -> Heap:
+    """An empty heap. Memory is only touched as it fills."""
+    keys = np.empty(capacity + 2)
+    heap = Heap(keys, keys.view(np.int64), np.empty(capacity + 2, np.int32))
+    heap.keys[1], heap.items[:2] = np.inf, 0
+    return heap
+
+
+@inlined
+def size(heap: Heap) -> int:
+    return heap.items[0]
+
+
+@inlined
+def first(heap: Heap) -> float:
+    """The least key, or inf."""
+    return heap.keys[1]
+
+
+@inlined
+def push(heap: Heap, key: float, item: int) -> None:
+    heap.items[0] += 1
+    heap.keys[heap.items[0] + 1] = np.inf
+    _rise(heap, heap.items[0], key, item)
+
+
+@inlined
+def pop(heap: Heap) -> int:
+    """Remove the least entry and return its item."""
+    keys, _, items = heap
+    least, last = items[1], items[0]
+    key, item = keys[last], items[last]
+    keys[last], items[0] = np.inf, last - 1
+    if last > 1:
+        hole, child = 1, 2
+        while child < last:  # sink the hole to the bottom without a branch to mispredict, then fill it
+            child += heap.bits[child + 1] < heap.bits[child]
+            keys[hole], items[hole] = keys[child], items[child]
+            hole, child = child, 2 * child
+        _rise(heap, hole, key, item)
+    return least
+
+
+@inlined
+def _rise(heap: Heap, hole: int, key: float, item: int) -> None:
+    keys, _, items = heap
+    while hole > 1 and key < keys[hole >> 1]:
+        keys[hole], items[hole] = keys[hole >> 1], items[hole >> 1]
+        hole >>= 1
+    keys[hole], items[hole] = key, item

@@ -1,0 +1,95 @@
+"""Naming a policy: a built-in with its settings, a function, or ``FILE.py:FUNCTION``."""
+
+import runpy
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wattbook.errors import InputError, PolicyError, unknown
+from wattbook.scheduling import classic, eats, interface
+
+DEFAULT = "efficient-first"
+# Each built-in's function, and its settings with their defaults in the order that the function reads them.
+BUILT_IN: dict[str, tuple[Callable, dict[str, Any]]] = {
+    "first-fit": (interface.first_fit, {}),
+    "best-fit": (classic.best_fit, {}),
+    "round-robin": (classic.round_robin, {}),
+    "efficient-first": (interface.efficient_first, {}),
+    "tech-1": (eats.tech_1, {"wake": "random"}),
+    "tech-2": (eats.tech_2, {"wake": "random", "slot_s": 60.0, "spread": False}),
+    "eats": (eats.eats, {"slot_s": 60.0, "classify": True}),
+}
+BLIND = [interface.first_fit, classic.best_fit, classic.round_robin, interface.efficient_first, eats.tech_1]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A `choose` function with the name that results show, and the numbers in its ``state.settings``."""
+
+    name: str
+    choose: Callable
+    settings: tuple[float, ...] = ()
+
+
+PolicyLike = str | Callable | Policy
+
+
+def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
+    """A policy, optionally renamed or with other settings: ``policy("tech-1", wake="efficient")``."""
+    if isinstance(source, Policy) and not settings:
+        return Policy(name or source.name, source.choose, source.settings)
+    if isinstance(source, str) and ".py" in source:
+        source = _load(source)
+    if callable(source):
+        choose = getattr(source, "py_func", source)
+        given = next((tuple(map(_number, d.items())) for f, d in BUILT_IN.values() if f is choose), ())
+        return Policy(
+            name or getattr(choose, "__name__", "policy"),
+            choose,
+            tuple(map(_number, settings.items())) or given,
+        )
+    key = str(source).lower().replace("_", "-")
+    if key not in BUILT_IN:
+        raise unknown("policy", source, BUILT_IN)
+    choose, defaults = BUILT_IN[key]
+    if strange := settings.keys() - defaults.keys():
+        raise unknown(f"setting of {key}:", strange.pop(), defaults or ["none"])
+    changed = ", ".join(
+        f"{setting}={value}" for setting, value in settings.items() if value != defaults[setting]
+    )
+    name = name or (f"{key} ({changed})" if changed else key)
+    return Policy(name, choose, tuple(map(_number, (defaults | settings).items())))
+
+
+def _number(setting: tuple[str, Any]) -> float:
+    name, value = setting
+    if name == "wake" and isinstance(value, str):
+        if value not in eats.WAKE:
+            raise unknown("way to wake", value, eats.WAKE)
+        return eats.WAKE.index(value)
+    if isinstance(value, str) or (name == "slot_s" and not value > 0):
+        raise InputError(f"the setting {name} cannot be {value!r}")
+    return float(value)
+
+
+def _load(source: str) -> Callable:
+    file, _, function = source.rpartition(":")
+    if not file.endswith(".py"):
+        raise InputError(f"{source}: name the function too, as FILE.py:FUNCTION")
+    if not Path(file).is_file():
+        raise InputError(f"{file}: no such file")
+    try:
+        names = runpy.run_path(file)
+    except Exception as error:
+        raise PolicyError(f"{file}{line_in(file, error)}: {type(error).__name__}: {error}") from None
+    if not callable(names.get(function)):
+        raise unknown(f"function in {file}:", function, [n for n, value in names.items() if callable(value)])
+    return names[function]
+
+
+def line_in(file: str, error: BaseException) -> str:
+    """The last line of a file that an error passed through, as a phrase."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return f", line {lines[-1]}" if lines else ""

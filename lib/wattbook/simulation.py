@@ -1,0 +1,104 @@
+"""Running policies and summing up what they did."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wattbook import bounds, metering
+from wattbook.cluster import Cluster, read_cluster
+from wattbook.errors import InputError
+from wattbook.schedule import OUTCOMES, Schedule, floats
+from wattbook.scheduling import events, policies
+from wattbook.scheduling.policies import DEFAULT, PolicyLike
+
+ClusterLike = Cluster | str | Path | dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A policy's schedule with what it was made from."""
+
+    policy: str
+    schedule: Schedule
+    tasks: pd.DataFrame
+    cluster: Cluster
+    clairvoyant: bool = False
+
+    def summary(self) -> pd.Series:
+        """Outcomes, work done, delay and energy, with the lower bound for that work."""
+        schedule, rows = self.schedule, self.schedule.placements
+        codes, waits = schedule.outcomes.outcome.array.codes, schedule.outcomes.wait_s.dropna().to_numpy()
+        late = waits[waits > 0]
+        counts = {name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)}
+        core_s = np.einsum("i,i", floats(rows, "end") - floats(rows, "start"), floats(rows, "cores"))
+        service = {
+            "core_hours": float(core_s) / 3600,
+            "makespan_s": schedule.end - schedule.start,
+            "mean_wait_s": float(waits.mean()) if len(late) else 0.0,
+            "p95_wait_s": float(np.quantile(waits, 0.95)) if len(late) else 0.0,
+        }
+        head = {"policy": self.policy, "tasks": len(codes)}
+        return pd.Series(head | counts | service | self._energy() | {"clairvoyant": self.clairvoyant})
+
+    def _energy(self) -> dict[str, float]:
+        energy = metering.meter(self.schedule, self.cluster).to_dict()
+        peak_w = energy.pop("peak_w")
+        return energy | {"bound_kwh": bounds.energy_bound(self.schedule, self.cluster), "peak_w": peak_w}
+
+    def power(self, step_s: float = 60.0) -> pd.DataFrame:
+        """Mean power, busy cores and awake servers in each step of time."""
+        return metering.power_over_time(self.schedule, self.cluster, step_s)
+
+    def __repr__(self) -> str:
+        return self.summary().to_string()
+
+    def _repr_html_(self) -> str:
+        return tabulate([self]).T.to_html(float_format="{:,.2f}".format)
+
+
+def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEFAULT, **options: Any) -> Run:
+    """Schedule a workload on a cluster with a policy: a name, a function or a `wattbook.policy`.
+
+    queue
+        ``"fifo"``, or ``"priority"`` to try the lowest `priority` first.
+    queue_limit
+        How many tasks may wait; one that finds the queue full is rejected. By default there is no limit.
+    awake
+        ``"on-demand"``, where empty servers sleep after their timeout, or ``"always"``.
+    seed
+        Seeds ``task.draw``, the uniform number that each task brings for policies that choose at random.
+    compiled
+        False runs engine and policy as plain Python, for `print`, a debugger and full tracebacks.
+    """
+    cluster, chosen = read_cluster(cluster), policies.policy(policy)
+    schedule = events.schedule(tasks, cluster, chosen, **options)
+    return Run(chosen.name, schedule, tasks.copy(deep=False), cluster, events.is_clairvoyant(tasks, chosen))
+
+
+def compare(
+    tasks: pd.DataFrame, cluster: ClusterLike, policies: Iterable[PolicyLike], **options: Any
+) -> pd.DataFrame:
+    """A summary per policy, metered over one common window. The options are those of `simulate`."""
+    cluster, chosen = read_cluster(cluster), [policies] if isinstance(policies, str) else policies
+    return tabulate([simulate(tasks, cluster, policy, **options) for policy in chosen])
+
+
+def tabulate(runs: list[Run]) -> pd.DataFrame:
+    """The summaries of runs, with each shorter one padded with resting power to the end of the longest."""
+    if not runs:
+        raise InputError("name at least one policy")
+    end = max(run.schedule.end for run in runs)
+    rows = [replace(run, schedule=replace(run.schedule, end=end)).summary() for run in runs]
+    table = pd.DataFrame(rows).infer_objects().set_index("policy")
+    return table.assign(makespan_s=[run.schedule.end - run.schedule.start for run in runs])
+
+
+def placements(runs: list[Run]) -> pd.DataFrame:
+    """The placements of runs in one table, with a `policy` column if there are several."""
+    if len(runs) == 1:
+        return runs[0].schedule.placements
+    return pd.concat([run.schedule.placements.assign(policy=run.policy) for run in runs], ignore_index=True)

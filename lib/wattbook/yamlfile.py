@@ -1,0 +1,87 @@
+"""Reading a YAML file into a validated record, with errors that name the line."""
+
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+
+from wattbook.errors import InputError, unknown
+
+MAX_BYTES = 20_000_000
+MAX_NESTING = 20
+
+
+class Record(BaseModel):
+    """A frozen record that refuses unknown keys, and numbers that are not finite."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    def replace(self, **changes: Any) -> Self:
+        """A checked copy with some values changed."""
+        return build(type(self), {key: getattr(self, key) for key in self.model_fields_set} | changes)
+
+
+R = TypeVar("R", bound=Record)
+
+
+def read(model: type[R], path: Path) -> R:
+    """Read and validate a file. Relative paths in it are resolved by validators against its folder."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES:,} bytes")
+        text = path.read_text(encoding="utf-8-sig")
+        _refuse_deep_nesting(text, path)
+        return build(model, YAML().load(text), path)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; expected a YAML file saved as UTF-8") from None
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = getattr(error, "problem", None) or str(error).splitlines()[0]
+        raise InputError(
+            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {cause}"
+        ) from None
+
+
+def build(model: type[R], content: Any, path: Path | None = None) -> R:
+    """Validate parsed content, and turn the most telling complaint into one line."""
+    source = str(path or model.__name__.lower())
+    if not isinstance(content, dict):
+        raise InputError(f"{source}: expected YAML with the keys {', '.join(model.model_fields)}")
+    try:
+        return model.model_validate(content, context=path.parent if path else None)
+    except ValidationError as errors:
+        # A misspelled key also shows up as a missing one; the misspelling is the cause.
+        error = min(errors.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    cause = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        schema = model.model_json_schema()
+        keys = (key for part in [schema, *schema.get("$defs", {}).values()] for key in part["properties"])
+        cause = str(
+            unknown("key", error["loc"][-1], dict.fromkeys(key for key in keys if key != error["loc"][-1]))
+        )
+    elif isinstance(error["input"], str | int | float):
+        cause += f", not {error['input']!r:.60}"
+    place = ".".join(map(str, error["loc"]))
+    raise InputError(f"{source}{_line(content, error['loc'])}: {place + ': ' if place else ''}{cause}")
+
+
+def _line(node: Any, place: tuple[int | str, ...]) -> str:
+    line = ""
+    for key in place:
+        lines = getattr(getattr(node, "lc", None), "data", None) or {}
+        if key not in lines:
+            break
+        line, node = f", line {lines[key][0] + 1}", node[key]
+    return line
+
+
+def _refuse_deep_nesting(text: str, path: Path) -> None:
+    depth = 0
+    for event in YAML().parse(text):
+        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        if depth > MAX_NESTING:
+            raise InputError(f"{path}, line {event.start_mark.line + 1}: nested over {MAX_NESTING} deep")

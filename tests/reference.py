@@ -1,0 +1,215 @@
+"""A slow, simple simulator that shares no code with the library: lists, full scans and exact fractions."""
+
+import math
+from fractions import Fraction
+from types import SimpleNamespace
+
+import numpy as np
+
+RESOURCES = ["cores", "memory", "storage"]
+
+
+def exact(value):
+    return math.inf if value is None else Fraction(str(value))
+
+
+class Server:
+    def __init__(self, kind, module):
+        defaults = dict.fromkeys(["sleep_w", "idle_timeout_s", "boot_s", "switch_on_j", "switch_off_j"], 0)
+        vars(self).update(defaults | {"speed": 1, "memory": None, "storage": None} | kind)
+        self.kind, self.module, self.tasks, self.label, self.until = kind, module, [], None, -math.inf
+        self.awake, self.open, self.planned, self.ready, self.sleep_at = (
+            False,
+            True,
+            False,
+            -math.inf,
+            math.inf,
+        )
+
+    def free(self, resource):
+        return exact(getattr(self, resource)) - sum(getattr(task, resource) for task, _, _ in self.tasks)
+
+    def fits(self, task):
+        return self.open and all(getattr(task, resource) <= self.free(resource) for resource in RESOURCES)
+
+    def busy(self, now=math.inf):
+        return sum(task.cores for task, start, _ in self.tasks if start <= now)
+
+    def power(self, cores):
+        u = float(cores) / self.cores
+        if "table" in self.kind:
+            return np.interp(u, list(self.table), list(self.table.values()))
+        if "polynomial" in self.kind:
+            return sum(c * u**i for i, c in enumerate(self.polynomial))
+        return self.idle_w + (self.peak_w - self.idle_w) * (2 * u - u**1.4 if "curve" in self.kind else u)
+
+    def watts(self, now=math.inf):
+        return self.power(self.busy(now)) if self.awake else self.sleep_w
+
+    def inefficiency(self):
+        return self.power(self.cores) / self.cores
+
+
+class Centre:
+    def __init__(self, cluster, seed):
+        count = cluster.get("modules", 1)
+        dealt = [kind for kind in cluster["servers"] for _ in range(kind["count"])]
+        self.modules = [[Server(kind, m) for kind in dealt[m::count]] for m in range(count)]
+        self.servers = [server for module in self.modules for server in module]
+        self.cooling, self.last, self.now, self.seed = cluster.get("cooling") or {}, -1, 0.0, seed
+        fans = self.cooling.get("air_handler")
+        self.fans_w = fans["idle_w"] + fans["peak_w"] * fans["fan_rate"] ** 3 if fans else 0
+
+    def removal(self, watts):
+        k, cop = self.cooling.get("k"), self.cooling.get("cop")
+        air = 0 if not k else watts if not cop else min(watts, 1000 / math.sqrt(3 * k * cop))
+        chilled = (watts - air) / cop if cop else 0
+        return (self.cooling.get("pue", 1) - 1) * watts + 1000 * (k or 0) * (air / 1000) ** 3 + chilled
+
+    def active(self, m):
+        return any(server.awake for server in self.modules[m])
+
+    def load(self, m):
+        return float(sum(s.busy() for s in self.modules[m])) / sum(s.cores for s in self.modules[m])
+
+    def label(self, task):
+        alpha = math.ceil(math.log2(max(task.estimate / 60, 1)))
+        return alpha, max(1, math.floor(2 * (self.now + task.estimate) / 60 / 2**alpha))
+
+    def marginal(self, task, s):
+        heat = sum(other.watts() for other in self.modules[s.module])
+        run = task.estimate / s.speed
+        shared = min(max(s.until - max(self.now, s.ready), 0), run)
+        rises = [
+            s.power(s.busy() + task.cores) - s.watts(),
+            s.power(task.cores) - (s.power(0) if s.planned else s.sleep_w),
+        ]
+        cost = sum(
+            t * (w + self.removal(heat + w) - self.removal(heat))
+            for t, w in zip([shared, run - shared], rises, strict=True)
+        )
+        cost += 0 if s.awake else s.switch_on_j + s.switch_off_j + s.boot_s * (s.power(0) - s.sleep_w)
+        return cost + (0 if self.active(s.module) else self.cooling.get("switch_j", 0) + self.fans_w * run)
+
+    def wake(self, task, room, m, rule):
+        asleep = [s for s in room if s.module == m and not s.awake]
+        if not asleep:
+            return None
+        if rule == "efficient":
+            return min(asleep, key=Server.inefficiency)
+        drawn = asleep[int(task.draw * len(asleep)) if rule == "random" else 0]
+        return next(s for s in asleep if s.kind is drawn.kind)
+
+    def choose(self, policy, task, wake="random", spread=False, classify=True):
+        room = [s for s in self.servers if s.fits(task)]
+        if not room:
+            return None
+        awake, number = [s for s in room if s.awake], self.servers.index
+        alike = [s for s in awake if not s.tasks or s.label == self.label(task) or not classify]
+        modules = range(len(self.modules))
+        if policy == "first-fit":
+            return room[0]
+        if policy == "best-fit":
+            return min(room, key=lambda s: s.free("cores"))
+        if policy == "efficient-first":
+            return min(room, key=Server.inefficiency)
+        if policy == "round-robin":
+            self.last = number(next((s for s in room if number(s) > self.last), room[0]))
+            return self.servers[self.last]
+        if policy == "tech-1":
+            m = min({s.module for s in room}, key=lambda m: (self.load(m), m))
+            return next((s for s in awake if s.module == m), None) or self.wake(task, room, m, wake)
+        if policy == "tech-2":
+            if alike and not spread:
+                return alike[0]
+            same = [
+                sum(len(s.tasks) for s in self.modules[m] if s.label == self.label(task)) for m in modules
+            ]
+            for m in sorted(modules, key=lambda m: (same[m], self.load(m))):
+                if found := next((s for s in alike if s.module == m), None) or self.wake(task, room, m, wake):
+                    return found
+            return awake[0]
+        options = alike + [s for s in room if not s.awake] or awake
+        least = min(self.marginal(task, s) for s in options)
+        return next(s for s in options if self.marginal(task, s) <= least + 1e-9 * abs(least))
+
+
+def simulate(table, cluster, policy, queue="fifo", queue_limit=None, awake="on-demand", seed=0, **settings):
+    """Returns kWh of servers, cooling and switching, and each task's outcome and start."""
+    centre, draws = Centre(cluster, seed), np.random.default_rng(seed).random(len(table))
+    tasks = []
+    for number, row in enumerate(table.to_dict("records")):
+        row = {"estimate": row["duration"], "priority": 10, "timeout": math.inf} | {
+            k: v for k, v in row.items() if v == v
+        }
+        needs = {resource: exact(row.get(resource, 0)) for resource in RESOURCES}
+        tasks.append(
+            SimpleNamespace(**row | needs, number=number, draw=draws[number], outcome="rejected", start=None)
+        )
+    for task in tasks:
+        if task.duration == 0:
+            task.outcome, task.start = "completed", task.submit
+    pending = sorted(
+        (t for t in tasks if t.duration and any(s.fits(t) for s in centre.servers)), key=lambda t: t.submit
+    )
+    for server in centre.servers:
+        server.awake = server.planned = awake == "always"
+    waiting, segments, switching = [], [], 0.0
+
+    def order(task):
+        return task.priority if queue == "priority" else 0, task.submit, task.number
+
+    def start(task):
+        nonlocal switching
+        if not (server := centre.choose(policy, task, **settings)):
+            return False
+        if not server.awake:
+            switching += server.switch_on_j + server.switch_off_j
+            switching += 0 if centre.active(server.module) else centre.cooling.get("switch_j", 0)
+            server.awake, server.ready = True, centre.now + server.boot_s
+        if not server.tasks:
+            server.label, server.sleep_at = centre.label(task), math.inf
+        task.start, needed = max(centre.now, server.ready), task.duration / server.speed
+        task.outcome, task.end = (
+            "interrupted" if needed > task.timeout else "completed",
+            task.start + min(needed, task.timeout),
+        )
+        server.tasks.append((task, task.start, task.end))
+        server.until = max(server.until, task.start + min(task.estimate / server.speed, task.timeout))
+        return True
+
+    now = centre.now = min(task.submit for task in tasks)
+    while now < math.inf:
+        ended = False
+        for server in centre.servers:
+            if any(end <= now for _, _, end in server.tasks):
+                server.tasks, ended = [held for held in server.tasks if held[2] > now], True
+                if not server.tasks:
+                    server.until, server.sleep_at = (
+                        -math.inf,
+                        math.inf if server.planned else now + server.idle_timeout_s,
+                    )
+        while ended and waiting and start(min(waiting, key=order)):
+            waiting.remove(min(waiting, key=order))
+        while pending and pending[0].submit <= now:
+            task = pending.pop(0)
+            started = all(order(task) < order(other) for other in waiting) and start(task)
+            if not started and (queue_limit is None or len(waiting) < queue_limit):
+                waiting.append(task)
+        for server in centre.servers:
+            if server.sleep_at <= now:
+                server.awake, server.sleep_at = False, math.inf
+        heat = [sum(server.watts(now) for server in module) for module in centre.modules]
+        cooling = sum(
+            centre.removal(watts) + centre.fans_w * centre.active(m) for m, watts in enumerate(heat)
+        )
+        times = [time for server in centre.servers for _, *both in server.tasks for time in both]
+        times += [server.sleep_at for server in centre.servers] + [task.submit for task in pending]
+        later = min((time for time in times if time > now), default=math.inf)
+        segments.append((now, later, sum(heat), cooling))
+        now = centre.now = later
+    end = max(
+        [getattr(task, "end", task.submit) for task in tasks if task.start is not None] + [segments[0][0]]
+    )
+    joules = [sum(max(min(b, end) - a, 0) * watts[part] for a, b, *watts in segments) for part in (0, 1)]
+    return [value / 3.6e6 for value in [*joules, switching]], [(task.outcome, task.start) for task in tasks]
