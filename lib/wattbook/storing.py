@@ -1,0 +1,56 @@
+"""Writing results: whole or not at all, and with users' text kept as text."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from wattbook.errors import InputError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary path that takes the place of `path` only if the block succeeds."""
+    partial = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        os.replace(partial, path)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def check_table_name(path: Path) -> None:
+    if not path.name.lower().endswith((".csv", ".csv.gz", ".parquet")):
+        raise InputError(f"{path}: the name must end in .csv, .csv.gz or .parquet")
+
+
+def save_table(table: pd.DataFrame, path: Path) -> None:
+    """Write CSV or Parquet, by the name's ending. A named index becomes columns."""
+    check_table_name(path)
+    table = table.reset_index() if any(table.index.names) else table
+    with replacing(path) as partial:
+        if path.suffix.lower() == ".parquet":
+            table.to_parquet(partial, index=False)
+        else:
+            texts = table.select_dtypes(["object", "string", "category"])
+            table.assign(**{name: texts[name].map(_inert) for name in texts}).to_csv(partial, index=False)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
+    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return cell if cell.strip("-+0123456789.e %to/,") == "" else f"'{cell}"
+    return cell
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

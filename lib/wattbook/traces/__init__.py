@@ -1,0 +1,1 @@
+"""Readers of job logs and series, generators calibrated to them, and downloads."""

@@ -1,0 +1,71 @@
+"""Alibaba's 2018 cluster trace, table `batch_task`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from wattbook import workload
+from wattbook.errors import InputError
+from wattbook.traces import delimited
+from wattbook.traces.selection import Selection
+from wattbook.traces.spelling import Spelling
+
+NAMES = [
+    "task_name",
+    "instance_num",
+    "job_name",
+    "task_type",
+    "status",
+    "start_time",
+    "end_time",
+    "plan_cpu",
+    "plan_mem",
+]
+NUMBERS = ["instance_num", "start_time", "end_time", "plan_cpu"]
+
+
+def layout(lines: list[str]) -> delimited.Layout | None:
+    return delimited.find_rows(lines, NAMES, lambda row: row[2].lower().startswith("j_"))
+
+
+def read(
+    paths: list[Path], selection: Selection, max_instances: int | None = None, rows: int | None = None
+) -> Iterator[pd.DataFrame]:
+    """Each instance of a row becomes a task that is submitted at the row's start and runs to its end.
+
+    Real instances are shorter than their row, so this overstates the load, about twofold in a dense hour.
+    `max_instances` caps the instances of a row; 1 ignores them, which understates the load about fiftyfold.
+    `rows` reads only so many from the top of each file.
+    """
+    if any(value is not None and value < 1 for value in (max_instances, rows)):
+        raise InputError("max_instances and rows must be 1 or more")
+    spelling, found, capped = Spelling(), [], np.zeros(2)
+    for part, path in enumerate(paths):
+        if not (form := layout(delimited.head(path))):
+            raise InputError(f"{path}: not Alibaba batch_task rows, which are {','.join(NAMES)}")
+        unread = rows or np.inf
+        for batch in delimited.batches(path, form, ["job_name", "status", *NUMBERS]):
+            batch = batch.only(np.arange(len(batch.lines)) < unread)
+            spelling.settle(batch, NUMBERS, form.separator)
+            wanted, start, end, cpu = (spelling.numbers(batch, name) for name in NUMBERS)
+            faults = {
+                "not finished": pc.not_equal(pc.ascii_lower(batch.table["status"]), "terminated").to_numpy(),
+                "no start, or an end before it": ~((start > 0) & (end >= start)),
+                "no CPU request or no instances": ~((cpu > 0) & (wanted >= 1)),
+            }
+            core_s = np.where(start > 0, (end - start) * cpu / 100, 0)
+            keep = selection.keep(start, batch.lines + (part << 40), core_s * wanted, faults)
+            tasks = pd.DataFrame({"submit": start, "duration": end - start, "cores": cpu / 100})[keep]
+            workload.check(tasks, batch.only(keep).place)
+            count = np.minimum(wanted[keep], max_instances or workload.MAX_TASKS + 1).astype(np.int64)
+            selection.count(count.sum(), path, ", or set max_instances (--max-instances)")
+            capped += (count < wanted[keep]).sum(), (wanted[keep] - count) @ core_s[keep]
+            found.append((tasks.assign(job=batch.table["job_name"].to_pandas().astype("category")), count))
+            if (unread := unread - len(keep)) <= 0:
+                break
+    selection.omit(f"instances beyond {max_instances} in a row (the row is kept)", *capped)
+    for tasks, count in found:
+        yield tasks.iloc[np.arange(len(tasks)).repeat(count)]

@@ -1,0 +1,93 @@
+"""Plain tables, CSV or Parquet, with a row per task and the workload's own column names."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from wattbook import workload
+from wattbook.errors import InputError, unknown
+from wattbook.traces import delimited
+from wattbook.traces.delimited import Batch, key
+from wattbook.traces.selection import Selection
+from wattbook.traces.spelling import Spelling
+
+KNOWN = workload.NUMERIC + workload.LABELS
+MOMENTS, LENGTHS = ["submit", "deadline"], ["duration", "estimate", "timeout"]
+IN_SECONDS = ["{}", "{}_s", "{}_(s)", "{}_[s]", "{}_(seconds)"]
+
+
+def read(
+    paths: list[Path],
+    selection: Selection,
+    columns: dict[str, str] | None = None,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    timezone: str = "UTC",
+) -> Iterator[pd.DataFrame]:
+    """`columns` maps our names to the file's, as in ``{"cores": "NCPUS"}``."""
+    if strange := (columns or {}).keys() - set(KNOWN):
+        raise unknown("workload column", strange.pop(), KNOWN)
+    spelling = Spelling(decimal, day_first, timezone)
+    for part, path in enumerate(paths):
+        for batch, separator in _batches(
+            path, {ours: key(theirs) for ours, theirs in (columns or {}).items()}
+        ):
+            names = batch.table.column_names
+            spelling.settle(batch, [name for name in names if name in workload.NUMERIC], separator)
+            tasks = pd.DataFrame({name: _convert(batch, name, spelling) for name in names}, copy=False)
+            workload.check(tasks, batch.place)
+            core_s = (tasks.duration * tasks.cores).to_numpy()
+            keep = selection.keep(tasks.submit.to_numpy(), batch.lines + (part << 40), core_s, {})
+            selection.count(keep.sum(), path)
+            yield tasks if keep.all() else tasks[keep]
+
+
+def _convert(batch: Batch, name: str, spelling: Spelling) -> object:
+    if name in workload.LABELS:
+        return batch.table[name].to_pandas()
+    convert = (
+        spelling.moments if name in MOMENTS else spelling.seconds if name in LENGTHS else spelling.numbers
+    )
+    return convert(batch, name)
+
+
+def _match(names: list[str], mapping: dict[str, str]) -> dict[str, str]:
+    """The file's name for each of our columns that it has."""
+    spellings = {name: [form.format(name) for form in IN_SECONDS] for name in MOMENTS + LENGTHS}
+    options = {name: [mapping[name]] if name in mapping else spellings.get(name, [name]) for name in KNOWN}
+    found = {name: next((option for option in options[name] if option in names), "") for name in KNOWN}
+    return {
+        ours: theirs
+        for ours, theirs in found.items()
+        if theirs and (ours in mapping or theirs not in mapping.values())
+    }
+
+
+def _batches(path: Path, mapping: dict[str, str]) -> Iterator[tuple[Batch, str]]:
+    needed = list(dict.fromkeys([*workload.REQUIRED, *mapping]))
+    if delimited.is_parquet(path):
+        headers = [delimited.parquet_names(path)]
+        layout = delimited.Layout(",", headers[0])
+    else:
+        lines = delimited.head(path)
+        headers = [
+            [key(c) for c in delimited.cells(line, s)]
+            for line in lines[:20]
+            for s in delimited.SEPARATORS[:4]
+        ]
+        layout = delimited.find_header(
+            lines, lambda names: _match(names, mapping).keys() >= set(needed)
+        ) or delimited.Layout(",", [])
+    found = _match(layout.names, mapping)
+    if not found.keys() >= set(needed):
+        nearest = max(headers, key=lambda names: (len(_match(names, mapping)), len(names)))
+        missing = [mapping.get(name, name) for name in needed if name not in _match(nearest, mapping)]
+        raise InputError(
+            f"{path}: no column named {' or '.join(missing)} among {', '.join(nearest)[:200]!r}. Give the file's own "
+            "names with columns= (--column cores=NAME), or its format with format= (--format)"
+        )
+    for batch in delimited.batches(path, layout, list(dict.fromkeys(found.values()))):
+        table = pa.table({ours: batch.table[theirs] for ours, theirs in found.items()})
+        yield Batch(path, table, batch.lines, batch.unit), layout.separator

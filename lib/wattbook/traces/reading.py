@@ -1,0 +1,96 @@
+"""One way in for every job log."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+
+from wattbook import workload
+from wattbook.errors import InputError, unknown
+from wattbook.traces import alibaba, delimited, google, plain
+from wattbook.traces.selection import Selection
+from wattbook.traces.spelling import unix_time
+
+READERS: dict[str, Callable] = {"plain": plain.read, "google": google.read, "alibaba": alibaba.read}
+RECOGNISED = {"google": google.layout, "alibaba": alibaba.layout}
+Source = str | Path | Sequence[str | Path]
+
+
+def read_workload(
+    source: Source,
+    format: str | None = None,
+    *,
+    start: float | str = -np.inf,
+    end: float | str = np.inf,
+    sample: float = 1.0,
+    seed: int = 0,
+    **options: Any,
+) -> pd.DataFrame:
+    """A DataFrame of tasks, in file order, from a file, a folder of parts or a list of files.
+
+    The format is recognised unless it is named. `start` and `end` keep the tasks submitted in that window,
+    in seconds on the trace's clock or as dates, and `sample` keeps a seeded share of them. Other options
+    belong to one format: see docs/files.md. What is left out is logged, and `left_out` returns it.
+    """
+    paths = parts(source)
+    format = format.lower() if format else _recognise(paths[0])
+    if format not in READERS:
+        raise unknown("format", format, READERS)
+    known = list(inspect.signature(READERS[format]).parameters)[2:]
+    if strange := options.keys() - set(known):
+        raise InputError(
+            f"{paths[0]}: the {format} format has no option {strange.pop()}; it has {', '.join(known)}"
+        )
+    window = (unix_time(moment, options.get("timezone", "UTC")) for moment in (start, end))
+    selection = Selection(next(window), next(window), sample, seed)
+    tasks = _joined([table for table in READERS[format](paths, selection, **options) if len(table)])
+    name = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    if tasks is None:
+        why = "; ".join(
+            f"{rows:,.0f} rows {reason}" for reason, (rows, _) in selection.omitted.items() if rows
+        )
+        raise InputError(f"{paths[0] if len(paths) == 1 else name}: no tasks to read ({why or 'no rows'})")
+    workload.note_left_out(tasks, name, ((reason, *counts) for reason, counts in selection.omitted.items()))
+    return tasks
+
+
+def parts(source: Source, subfolder: str = "task_events") -> list[Path]:
+    """The files of a source. A folder's are its tables in order of name, or those of its `subfolder`."""
+    if not isinstance(source, str | Path):
+        if not len(source):
+            raise InputError("the list of files is empty")
+        return [path for item in source for path in parts(item, subfolder)]
+    path = Path(source).expanduser()
+    if not path.is_dir():
+        if not path.is_file():
+            raise InputError(f"{path}: no such file or folder")
+        return [path]
+    path = path / subfolder if (path / subfolder).is_dir() else path
+    aside = (".", "_", "~", "readme", "license", "sha256")
+    files = sorted(
+        file for file in path.iterdir() if file.is_file() and not file.name.lower().startswith(aside)
+    )
+    if not files:
+        raise InputError(f"{path}: the folder holds no files")
+    return files
+
+
+def _recognise(path: Path) -> str:
+    if delimited.is_parquet(path):
+        return "plain"
+    lines = delimited.head(path)
+    if delimited.find_header(lines, lambda names: set(workload.REQUIRED) <= set(names)):
+        return "plain"
+    return next((format for format, layout in RECOGNISED.items() if layout(lines)), "plain")
+
+
+def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame | None:
+    if not tables:
+        return None
+    labels = [name for name, dtype in tables[0].dtypes.items() if dtype == "category"]
+    tasks = pd.concat([table.drop(columns=labels) for table in tables], ignore_index=True)
+    return tasks.assign(**{name: union_categoricals([table[name] for table in tables]) for name in labels})

@@ -1,0 +1,224 @@
+"""Numbers, durations and dates as people spell them. What could be read in two ways is an error."""
+
+import warnings
+from dataclasses import dataclass
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
+
+from wattbook.errors import InputError
+from wattbook.traces.delimited import Batch
+
+MISSING = pa.array(["", "-", "na", "n/a", "n/e", "#n/a", "nan", "null", "none", "unknown"])
+SPACES = "[ '’\xa0\u202f]"
+CLOCK = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:[.,]\d+)?)$"
+DATE = r"^\d{1,4}[-/. ]+\w{1,9}[-/., ]+\d{1,4}(\b|T)|[A-Za-z]{3}.*\d{4}|^\d{8}T"
+
+
+def unix_time(moment: float | str | pd.Timestamp, timezone: str = "UTC") -> float:
+    """Seconds as they are, or an ISO date as seconds since 1970."""
+    try:
+        return float(moment)
+    except (TypeError, ValueError):
+        pass
+    try:
+        stamp = pd.to_datetime(moment, format="ISO8601")
+        return (stamp if stamp.tz else stamp.tz_localize(timezone)).timestamp()
+    except ValueError:
+        raise InputError(f"{moment!r} is neither seconds nor a date such as 2024-03-31T12:00") from None
+
+
+@dataclass
+class Spelling:
+    """One file's conventions. Those not given are settled by the first values that leave no doubt."""
+
+    decimal: str | None = None
+    day_first: bool | None = None
+    timezone: str = "UTC"
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}")
+        try:
+            ZoneInfo(self.timezone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise InputError(
+                f"unknown time zone {self.timezone!r}; use a name such as Europe/Paris"
+            ) from None
+
+    def settle(self, batch: Batch, names: list[str], separator: str) -> None:
+        """Decide the decimal mark from all these columns together."""
+        texts = [batch.table[name] for name in names if pa.types.is_string(batch.table[name].type)]
+        if self.decimal or (separator == "," and not any(_any(pc.match_substring(t, ",")) for t in texts)):
+            self.decimal = self.decimal or (
+                "." if any(_any(pc.match_substring(t, ".")) for t in texts) else None
+            )
+            return
+        for mark, other in (",.", ".,"):
+            certain = rf"^[-+]?(0?\{mark}\d+|\d{{4,}}\{mark}\d+|[\d\{other}]*\{mark}(\d\d?|\d{{4,}})|\d+\{mark}\d+[eE].*"
+            certain += rf"|\d+(\{other}\d{{3}})+\{mark}\d+|\d{{1,3}}(\{other}\d{{3}}){{2,}})$"
+            if any(_any(_matching(text, certain)) for text in texts):
+                self.decimal = mark
+                return
+
+    def numbers(self, batch: Batch, name: str) -> np.ndarray:
+        """Floats, with NaN where a cell is empty or says that it is."""
+        text = batch.table[name]
+        if self.decimal is None and pa.types.is_string(text.type):
+            doubt = _matching(text, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
+            _refuse(
+                batch, name, doubt, "could be a fraction or thousands; set decimal (--decimal) to '.' or ','"
+            )
+        if self.decimal == "," and pa.types.is_string(text.type):
+            return self._spelled(batch, name)
+        try:
+            return pc.cast(text, pa.float64(), safe=False).to_numpy()
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return self._spelled(batch, name)
+
+    def _spelled(self, batch: Batch, name: str) -> np.ndarray:
+        text = pc.replace_substring(_present(pc.cast(batch.table[name], pa.string())), "−", "-")
+        mark, other = ",." if self.decimal == "," else ".,"
+        grouping = rf"(\{other}|{SPACES})"
+        number = rf"(?i)^[-+]?(((\d+|\d{{1,3}}({grouping}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?|inf(inity)?)$"
+        cause = "is not a number" + (" with a decimal comma, as the file's others are" if mark == "," else "")
+        _refuse(batch, name, pc.invert(_matching(text, number)), cause)
+        text = pc.replace_substring(pc.replace_substring_regex(text, grouping, ""), mark, ".")
+        return pc.cast(text, pa.float64()).to_numpy()
+
+    def seconds(self, batch: Batch, name: str) -> np.ndarray:
+        """A length of time: seconds, or [D-]HH:MM:SS."""
+        text = batch.table[name]
+        if pa.types.is_duration(text.type):
+            return text.to_numpy() / np.timedelta64(1, "s")
+        if not pa.types.is_string(text.type) or not _any(pc.match_substring(text, ":")):
+            return self.numbers(batch, name)
+        parts = pc.extract_regex(pc.replace_substring(text, ",", "."), CLOCK)
+        clocked = pc.is_valid(parts).to_numpy()
+        short = pc.and_(pc.match_substring(text, ":"), ~clocked)
+        _refuse(batch, name, short, "is not seconds or HH:MM:SS")
+        seconds = np.zeros(len(text))
+        for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+            seconds += (
+                size * pc.cast(pc.utf8_lpad(pc.struct_field(parts, unit), 1, "0"), pa.float64()).to_numpy()
+            )
+        seconds[~clocked] = self.numbers(batch.only(~clocked), name)
+        return seconds
+
+    def moments(self, batch: Batch, name: str) -> np.ndarray:
+        """A point in time: seconds on the file's own clock, or a date, which becomes Unix time."""
+        if not is_dated(batch.table[name]):
+            return self.seconds(batch, name)
+        stamps = self.dates(batch, name)
+        if stamps.dt.tz is None:
+            # In the hour that a clock repeats, a stamp is summer time until the file steps back within that hour.
+            hour = stamps.dt.floor("D")
+            back = (stamps.diff() < pd.Timedelta(0)) & self._repeated(stamps) & self._repeated(stamps.shift())
+            summer = (back.groupby(hour, dropna=False).cumsum() == 0).to_numpy()
+            local = stamps.dt.tz_localize(self.timezone, ambiguous=summer, nonexistent="NaT")
+            _refuse(
+                batch, name, pa.array(local.isna() & stamps.notna()), f"does not exist in {self.timezone}"
+            )
+            stamps = local
+        return ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy()
+
+    def _repeated(self, stamps: pd.Series) -> pd.Series:
+        return (
+            stamps.dt.tz_localize(self.timezone, ambiguous="NaT", nonexistent="shift_forward").isna()
+            & stamps.notna()
+        )
+
+    def dates(self, batch: Batch, name: str) -> pd.Series:
+        """Dates as written: with a time zone only if they carry one."""
+        text = batch.table[name]
+        if not pa.types.is_string(text.type):
+            return pd.to_datetime(text.to_pandas())
+        text = _present(text)
+        for zone in (None, "UTC"):
+            try:
+                return pc.cast(text, pa.timestamp("us", zone)).to_pandas()
+            except pa.ArrowInvalid:
+                pass
+        words = text.to_pandas()
+        zoned = _matching(text, r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
+        if _any(zoned):
+            _refuse(batch, name, pc.invert(zoned), "has no UTC offset, but other rows have one")
+        first = words.dropna().iloc[0]
+        dotted = bool(pd.Series([first]).str.match(r"\d\d?\.\d\d?\.").item())
+        orders = [self.day_first] if self.day_first is not None else [True] if dotted else [True, False]
+        readings = {order: _parse(words, order, _any(zoned)) for order in orders}
+        order = min(readings, key=lambda order: readings[order].isna().sum())
+        _refuse(
+            batch, name, pa.array(readings[order].isna() & words.notna()), "is not a date like the others"
+        )
+        if all(reading.count() == words.count() for reading in readings.values()):
+            differ = pa.array((readings[orders[0]] != readings[orders[-1]]) & words.notna())
+            _refuse(
+                batch,
+                name,
+                differ,
+                "could be day or month first; set day_first (--day-first or --month-first)",
+            )
+        else:
+            self.day_first = order
+        return readings[order]
+
+
+def _parse(words: pd.Series, day_first: bool, zoned: bool) -> pd.Series:
+    """Read with the format of the first unread date, a few times over: spreadsheets drop a midnight's time."""
+    stamps = pd.to_datetime(words, format="ISO8601", errors="coerce", utc=zoned).dt.as_unit("us")
+    for _ in range(5):
+        unread = words[stamps.isna() & words.notna()]
+        form = _format(unread.iloc[0], day_first) if len(unread) else None
+        if form is None:
+            break
+        stamps[unread.index] = pd.to_datetime(unread, format=form, errors="coerce", utc=zoned)
+    return stamps
+
+
+def _format(word: str, day_first: bool) -> str | None:
+    """The strptime format of a date, if it can be read in this order."""
+    date, _, time = word.partition(" ")
+    pieces = pd.Series([date]).str.extract(r"^(\d\d?)([-/.])(\d\d?|[A-Za-z]{3})\2(\d\d|\d{4}),?$").iloc[0]
+    with warnings.catch_warnings(action="ignore"):
+        if pieces.isna().any():
+            return guess_datetime_format(word)
+        clock = guess_datetime_format(f"2001-02-03 {time}".strip())
+    named = pieces[2].isalpha()
+    order = ["%d", "%b" if named else "%m"] if day_first or named else ["%m", "%d"]
+    form = pieces[1].join([*order, "%Y" if len(pieces[3]) == 4 else "%y"]) + "," * date.endswith(",")
+    if time[-2:].upper() in ("AM", "PM"):
+        return f"{form} %I:%M{':%S' * (time.count(':') == 2)}{' ' * (time[-3] == ' ')}%p"
+    return clock and clock.replace("%Y-%m-%d", form)
+
+
+def is_dated(column: pa.ChunkedArray) -> bool:
+    """Whether a column holds dates, going by its first value."""
+    if not pa.types.is_string(column.type):
+        return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+    first = pc.drop_null(_present(column[:1000]))[:1]
+    return _any(_matching(first, DATE)) and not _any(
+        _matching(first, rf"^\d{{1,3}}([.,]\d{{3}}| \d{{3}})+([.,]\d+)?$|{CLOCK}")
+    )
+
+
+def _present(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), MISSING), None, text)
+
+
+def _matching(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(text, pattern)
+
+
+def _any(flags: pa.ChunkedArray) -> bool:
+    return bool(pc.any(flags).as_py())
+
+
+def _refuse(batch: Batch, name: str, flags: pa.ChunkedArray, cause: str) -> None:
+    if _any(flags):
+        row = pc.index(flags, True).as_py()
+        raise InputError(f"{batch.place(row)}: {name} {str(batch.table[name][row].as_py())[:40]!r} {cause}")
