@@ -1,0 +1,148 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+
+import gc
+import json
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wattbook.errors import InputError
+
+PATH = click.Path(path_type=Path)
+
+
+def main() -> None:
+    """Run a command, and turn an error that the user can put right into one line."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that unfinished files are cleared away
+    try:
+        wattbook()
+    except (InputError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()  # spares a last collection of everything that numba and pandas imported
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="wattbook")
+def wattbook() -> None:
+    """Reproducible notebooks on energy-aware data-centre scheduling."""
+
+
+@wattbook.command()
+@click.argument("notebook", nargs=-1)
+@click.option(
+    "--data",
+    type=click.Choice(["synthetic", "real"]),
+    help="Real data needs `wattbook fetch` first.  [default: synthetic]",
+)
+@click.option("--quick", is_flag=True, help="A small run through the same code.")
+@click.option(
+    "--out", type=PATH, default="results", show_default=True, metavar="DIR", help="Where results go."
+)
+@click.option(
+    "-p", "--parameter", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a notebook parameter."
+)
+def reproduce(notebook: tuple[str, ...], data: str | None, quick: bool, out: Path, parameter: tuple) -> None:
+    """Run notebooks, by name or path (by default, every paper's)."""
+    from wattbook import runner
+
+    scorecard = runner.reproduce(notebook, out, data, quick, dict(parameter))
+    for paper, verdicts in scorecard.groupby("paper").verdict:
+        click.echo(
+            f"{paper}: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.value_counts().items())}"
+        )
+    click.echo(f"Open {out / 'index.html'}")
+
+
+@wattbook.command()
+@click.argument("dataset", nargs=-1)
+@click.option("--parts", type=click.IntRange(1, 500), help="How many parts of Google's trace.  [default: 14]")
+def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
+    """Download real data sets into WATTBOOK_DATA (by default, those that the papers need)."""
+    from wattbook.paths import data_folder
+    from wattbook.traces import fetching
+
+    click.echo(f"{len(fetching.fetch(dataset, parts))} files are in {data_folder()}")
+
+
+@wattbook.command()
+@click.argument("trace", type=PATH)
+@click.option("--cluster", default="eats", show_default=True, metavar="FILE|NAME", help="The servers.")
+@click.option(
+    "--policy",
+    multiple=True,
+    metavar="NAME|FILE.py:FUNCTION",
+    help="Repeat to compare.  [default: efficient-first]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, one object per policy.")
+@click.option("--schedule", type=PATH, metavar="FILE", help="Save the placements as .csv or .parquet.")
+@click.option("--audit", is_flag=True, help="Check each schedule, and fail if one breaks a rule.")
+@click.option("--queue", metavar="NAME", help="fifo or priority.  [default: fifo]")
+@click.option("--queue-limit", type=int, help="Reject tasks that find this many waiting.")
+@click.option("--awake", metavar="NAME", help="on-demand or always.  [default: on-demand]")
+@click.option("--seed", type=click.IntRange(0), default=0, help="For the sample and for policies that draw.")
+@click.option("--format", metavar="NAME", help="plain, google or alibaba.  [default: recognised]")
+@click.option("--start", metavar="TIME", help="Keep tasks submitted from this second or ISO date on.")
+@click.option("--end", metavar="TIME", help="Keep tasks submitted before this second or ISO date.")
+@click.option("--sample", type=float, help="Keep this share of the tasks, such as 0.1.")
+@click.option("--column", multiple=True, metavar="OURS=THEIRS", help="A column's name in a plain table.")
+@click.option(
+    "--decimal", type=click.Choice([".", ","]), help="The decimal mark, where a table leaves doubt."
+)
+@click.option(
+    "--day-first/--month-first", default=None, help="The order of dates, where a table leaves doubt."
+)
+@click.option("--timezone", metavar="ZONE", help="Of dates that carry none.  [default: UTC]")
+@click.option("--cores-per-cpu", type=float, help="Google: cores in its largest machine.  [default: 32]")
+@click.option("--max-instances", type=int, help="Alibaba: most tasks made from one row.  [default: all]")
+def simulate(
+    trace: Path,
+    cluster: str,
+    policy: tuple[str, ...],
+    as_json: bool,
+    schedule: Path | None,
+    audit: bool,
+    seed: int,
+    **options: Any,
+) -> None:
+    """Schedule a job log, a file or a folder of parts, and report its energy."""
+    gc.disable()  # importing numba and pandas makes many objects and no garbage
+    import wattbook as wb
+    from wattbook import printing, simulation, storing
+    from wattbook.scheduling.policies import DEFAULT
+
+    if schedule:
+        storing.check_table_name(schedule)
+        if trace.resolve() in (schedule.resolve(), schedule.resolve().parent):
+            raise InputError(f"{schedule}: the schedule would be written over the trace, or among its parts")
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    if "column" in given:
+        given["columns"] = _pairs(given.pop("column"))
+    rules = {name: given.pop(name) for name in ("queue", "queue_limit", "awake") if name in given}
+    servers, policies = wb.read_cluster(cluster), [wb.policy(name) for name in policy or [DEFAULT]]
+    tasks = wb.read_workload(trace, seed=seed, **given)
+    runs = [wb.simulate(tasks, servers, chosen, seed=seed, **rules) for chosen in policies]
+    table = simulation.tabulate(runs)
+    if schedule:
+        storing.save_table(simulation.placements(runs), schedule)
+    click.echo(
+        json.dumps(table.reset_index().to_dict("records"), indent=1)
+        if as_json
+        else printing.comparison(table)
+    )
+    click.echo(printing.caveats(table, servers), err=as_json)
+    if audit and (
+        faults := [
+            f"{run.policy}: {fault}" for run in runs for fault in wb.audit(run.schedule, run.tasks, servers)
+        ]
+    ):
+        raise InputError("the audit failed\n" + "\n".join(faults))
+
+
+def _pairs(settings: tuple[str, ...]) -> dict[str, str]:
+    if wrong := [setting for setting in settings if "=" not in setting]:
+        raise InputError(f"--column takes OURS=THEIRS, such as cores=NCPUS, not {wrong[0]!r}")
+    return dict(setting.split("=", 1) for setting in settings)

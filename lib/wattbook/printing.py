@@ -1,0 +1,58 @@
+"""A comparison of policies as text for a terminal."""
+
+import textwrap
+
+import pandas as pd
+
+from wattbook.cluster import Cluster
+
+LABELS = {
+    "tasks": "tasks",
+    "completed": "  completed",
+    "rejected": "  rejected",
+    "interrupted": "  interrupted",
+    "core_hours": "work done, core hours",
+    "makespan_s": "makespan, s",
+    "mean_wait_s": "mean wait, s",
+    "p95_wait_s": "95th percentile wait, s",
+    "total_kwh": "energy, kWh",
+    "server_kwh": "  servers",
+    "cooling_kwh": "  cooling",
+    "transition_kwh": "  switching",
+    "bound_kwh": "lower bound, kWh",
+    "excess": "above the bound, %",
+    "peak_w": "peak power, W",
+}
+
+
+def comparison(table: pd.DataFrame) -> str:
+    """A column per policy."""
+    table = table.assign(excess=(100 * (table.total_kwh / table.bound_kwh - 1)).round(1) + 0.0)
+    width = max(map(len, LABELS.values()))
+    rows = {label.ljust(width): _numbers(table[name]) for name, label in LABELS.items() if name in table}
+    return pd.DataFrame.from_dict(rows, "index", columns=[f"  {name}" for name in table.index]).to_string()
+
+
+def _numbers(values: pd.Series) -> list[str]:
+    largest = values.abs().max()
+    places = 0 if values.dtype.kind == "i" else 1 if not 0 < largest < 100 or values.name == "excess" else 3
+    return ["-" if pd.isna(v) else f"{v:.3g}" if 0 < largest < 0.1 else f"{v:,.{places}f}" for v in values]
+
+
+def caveats(table: pd.DataFrame, cluster: Cluster) -> str:
+    """What the reader must know before quoting the numbers."""
+    notes = [
+        f"Cluster {cluster.name + ': ' if cluster.name else 'of '}{cluster.size:,} servers in {cluster.modules} module(s)."
+    ]
+    if cluster.omissions():
+        notes.append(
+            f"Left out, since the cluster file does not give them: {', '.join(cluster.omissions())}."
+        )
+    if table.rejected.any():
+        notes.append(
+            "Rejected tasks were too large for the cluster or met a full queue; their energy is not counted."
+        )
+    if table.clairvoyant.any():
+        names = ", ".join(table.index[table.clairvoyant])
+        notes.append(f"Clairvoyant, since true durations stood in for missing estimates: {names}.")
+    return "\n" + "\n".join(textwrap.fill(note, 100) for note in notes)

@@ -1,0 +1,26 @@
+"""Run the benchmarks, or those named, and print the rows of docs/benchmarks.md: run.py [NAME]..."""
+
+import logging
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parent.parent))
+
+import engine
+
+import wattbook as wb
+
+BENCHMARKS = [engine.common, engine.tenfold, engine.policies]
+
+if __name__ == "__main__":
+    logging.getLogger("wattbook").setLevel(logging.ERROR)
+    known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    if strange := set(sys.argv[1:]) - set(known):
+        sys.exit(f"no benchmark {strange.pop()}; choose from {', '.join(known)}")
+    for name in sys.argv[1:] or known:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                known[name](Path(folder))
+            except wb.InputError as error:
+                print(f"{name} skipped: {error}", file=sys.stderr)

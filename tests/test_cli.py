@@ -1,0 +1,59 @@
+import json
+
+import pandas as pd
+import pytest
+
+KEYS = "policy tasks completed rejected interrupted core_hours makespan_s mean_wait_s p95_wait_s server_kwh cooling_kwh"
+KEYS += " transition_kwh total_kwh bound_kwh"
+
+
+@pytest.fixture(autouse=True)
+def files(write):
+    write("submit,duration,cores\n0,3600,32\n0,1800,16\n")
+    write("servers:\n  - {count: 3, cores: 32, idle_w: 100, peak_w: 300}\n", "c.yml")
+    write("def mine(task, servers, state):\n    return 2 - task.number\n", "p.py")
+    write("import nothing_like_it\n", "broken.py")
+
+
+def test_json_and_the_exported_schedule(command, tmp_path):
+    done = command(
+        "simulate",
+        "jobs.csv",
+        "--cluster",
+        "c.yml",
+        "--policy",
+        "p.py:mine",
+        "--json",
+        "--schedule",
+        "s.csv",
+        "--audit",
+    )
+    (result,) = json.loads(done.stdout)
+    assert list(result)[:14] == KEYS.split()
+    assert (result["policy"], result["total_kwh"]) == ("mine", pytest.approx(0.4))
+    assert (tmp_path / "s.csv").read_text().splitlines()[0] == "task,server,start,end,cores"
+    assert pd.read_csv(tmp_path / "s.csv").to_numpy().tolist() == [[0, 2, 0, 3600, 32], [1, 1, 0, 1800, 16]]
+
+
+def test_the_comparison_says_what_was_left_out(command):
+    text = command(
+        "simulate", "jobs.csv", "--cluster", "c.yml", "--policy", "eats", "--policy", "first-fit"
+    ).stdout
+    assert all(words in text for words in ("0.400", "first-fit", "cooling, sleep power", "Clairvoyant"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["none.csv"], "none.csv: no such file"),
+        (["c.yml"], "c.yml: no column named"),
+        (["jobs.csv", "--cluster", "jobs.csv"], "jobs.csv: expected YAML"),
+        (["jobs.csv", "--policy", "eets"], "did you mean 'eats'"),
+        (["jobs.csv", "--policy", "broken.py:f"], "broken.py, line 1: ModuleNotFoundError"),
+        (["jobs.csv", "--schedule", "jobs.csv"], "over the trace"),
+    ],
+)
+def test_errors_are_one_line(command, arguments, message):
+    done = command("simulate", *arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert message in done.stderr
