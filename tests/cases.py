@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
 
-POLICIES = ["first-fit", "best-fit", "round-robin", "efficient-first", "tech-1", "tech-2", "eats"]
+POLICIES = ["first-fit", "best-fit", "round-robin", "efficient-first", "tech-1", "tech-2", "eats", "pcpb"]
 
 
 def jobs(*rows, **columns):
@@ -75,10 +75,15 @@ def random_case(seed):
         "priority": rng.integers(1, 4, count),
         "timeout": rng.choice([np.nan, 15, 100], count),
     }
+    size = sum(kind["count"] for kind in kinds)
+    patterns = pd.DataFrame(
+        {"n": [*rng.integers(0, size + 1, 7), size], "start": np.cumsum(rng.choice([10, 20, 130], 8))}
+    )
     options = {
         "queue": pick("fifo", "fifo", "priority"),
         "queue_limit": pick(None, None, 0, 3),
-        "awake": pick("on-demand", "on-demand", "on-demand", "always"),
+        "awake": pick("on-demand", "on-demand", "on-demand", "always", patterns, patterns),
+        "ranking": rng.permutation(size),
         "seed": seed,
     }
     return tasks.assign(**{name: values for name, values in optional.items() if pick(0, 1)}), cluster, options

@@ -116,6 +116,13 @@ class Centre:
         if policy == "round-robin":
             self.last = number(next((s for s in room if number(s) > self.last), room[0]))
             return self.servers[self.last]
+        if policy == "pcpb":
+            rise = {s: round(1e6 * (s.power(s.busy() + task.cores) - s.watts())) for s in room}
+            mark = {
+                s: sum((rise[o] > rise[s]) + (o.cores * o.speed < s.cores * s.speed) for o in room)
+                for s in room
+            }
+            return min(room, key=lambda s: (-mark[s], rise[s]))
         if policy == "tech-1":
             m = min({s.module for s in room}, key=lambda m: (self.load(m), m))
             return next((s for s in awake if s.module == m), None) or self.wake(task, room, m, wake)
@@ -134,7 +141,17 @@ class Centre:
         return next(s for s in options if self.marginal(task, s) <= least + 1e-9 * abs(least))
 
 
-def simulate(table, cluster, policy, queue="fifo", queue_limit=None, awake="on-demand", seed=0, **settings):
+def simulate(
+    table,
+    cluster,
+    policy,
+    queue="fifo",
+    queue_limit=None,
+    awake="on-demand",
+    ranking=None,
+    seed=0,
+    **settings,
+):
     """Returns kWh of servers, cooling and switching, and each task's outcome and start."""
     centre, draws = Centre(cluster, seed), np.random.default_rng(seed).random(len(table))
     tasks = []
@@ -152,21 +169,30 @@ def simulate(table, cluster, policy, queue="fifo", queue_limit=None, awake="on-d
     pending = sorted(
         (t for t in tasks if t.duration and any(s.fits(t) for s in centre.servers)), key=lambda t: t.submit
     )
-    for server in centre.servers:
-        server.awake = server.planned = awake == "always"
-    waiting, segments, switching = [], [], 0.0
+    steps = (
+        [(0, len(centre.servers))] * (awake == "always")
+        if isinstance(awake, str)
+        else list(zip(awake.start, awake.n, strict=True))
+    )
+    ranked, wakes = centre.servers if ranking is None else [centre.servers[s] for s in ranking], []
+    for place, server in enumerate(ranked if steps else []):
+        server.awake = server.planned = server.open = place < steps[0][1]
+    steps = steps[1:]
+    waiting, segments = [], []
 
     def order(task):
         return task.priority if queue == "priority" else 0, task.submit, task.number
 
+    def wake(server):
+        cooler = 0 if centre.active(server.module) else centre.cooling.get("switch_j", 0)
+        wakes.append((centre.now, server.switch_on_j + server.switch_off_j + cooler))
+        server.awake, server.ready = True, centre.now + server.boot_s
+
     def start(task):
-        nonlocal switching
         if not (server := centre.choose(policy, task, **settings)):
             return False
         if not server.awake:
-            switching += server.switch_on_j + server.switch_off_j
-            switching += 0 if centre.active(server.module) else centre.cooling.get("switch_j", 0)
-            server.awake, server.ready = True, centre.now + server.boot_s
+            wake(server)
         if not server.tasks:
             server.label, server.sleep_at = centre.label(task), math.inf
         task.start, needed = max(centre.now, server.ready), task.duration / server.speed
@@ -178,7 +204,8 @@ def simulate(table, cluster, policy, queue="fifo", queue_limit=None, awake="on-d
         server.until = max(server.until, task.start + min(task.estimate / server.speed, task.timeout))
         return True
 
-    now = centre.now = min(task.submit for task in tasks)
+    first = min(task.submit for task in tasks)
+    now = centre.now = min([first, *(time for time, _ in steps)])
     while now < math.inf:
         ended = False
         for server in centre.servers:
@@ -187,8 +214,20 @@ def simulate(table, cluster, policy, queue="fifo", queue_limit=None, awake="on-d
                 if not server.tasks:
                     server.until, server.sleep_at = (
                         -math.inf,
-                        math.inf if server.planned else now + server.idle_timeout_s,
+                        math.inf if server.planned else now + server.idle_timeout_s * server.open,
                     )
+        if steps and steps[0][0] <= now:
+            count, ended = steps.pop(0)[1], True
+            for place, server in enumerate(ranked):
+                server.planned = server.open = place < count
+                if server.planned and not server.awake:
+                    wake(server)
+                server.sleep_at = (
+                    now if server.awake and not server.planned and not server.tasks else math.inf
+                )
+        for server in ranked:
+            if server.planned:
+                server.open, ended = server.ready <= now, ended or server.ready == now
         while ended and waiting and start(min(waiting, key=order)):
             waiting.remove(min(waiting, key=order))
         while pending and pending[0].submit <= now:
@@ -205,11 +244,13 @@ def simulate(table, cluster, policy, queue="fifo", queue_limit=None, awake="on-d
         )
         times = [time for server in centre.servers for _, *both in server.tasks for time in both]
         times += [server.sleep_at for server in centre.servers] + [task.submit for task in pending]
+        times += [time for time, _ in steps] + [server.ready for server in centre.servers]
         later = min((time for time in times if time > now), default=math.inf)
         segments.append((now, later, sum(heat), cooling))
         now = centre.now = later
-    end = max(
-        [getattr(task, "end", task.submit) for task in tasks if task.start is not None] + [segments[0][0]]
-    )
-    joules = [sum(max(min(b, end) - a, 0) * watts[part] for a, b, *watts in segments) for part in (0, 1)]
+    end = max([getattr(task, "end", task.submit) for task in tasks if task.start is not None] + [first])
+    joules = [
+        sum(max(min(b, end) - max(a, first), 0) * watts[part] for a, b, *watts in segments) for part in (0, 1)
+    ]
+    switching = sum(cost for time, cost in wakes if first <= time < end)
     return [value / 3.6e6 for value in [*joules, switching]], [(task.outcome, task.start) for task in tasks]

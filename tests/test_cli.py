@@ -57,3 +57,11 @@ def test_errors_are_one_line(command, arguments, message):
     done = command("simulate", *arguments)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert message in done.stderr
+
+
+def test_parquet_in_and_out(command, tmp_path):
+    pd.read_csv(tmp_path / "jobs.csv").to_parquet(tmp_path / "jobs.parquet")
+    assert (
+        command("simulate", "jobs.parquet", "--cluster", "c.yml", "--schedule", "s.parquet").returncode == 0
+    )
+    assert list(pd.read_parquet(tmp_path / "s.parquet").end) == [3600, 1800]

@@ -32,3 +32,8 @@ from .traces.generating import calibrate as calibrate
 from .traces.generating import generate_workload as generate_workload
 from .traces.reading import read_workload as read_workload
 from .workload import left_out as left_out
+from . import queueing as queueing
+from . import scaling as scaling
+from . import series as series
+from .traces.specpower import read_specpower as read_specpower
+from .traces.timeseries import read_series as read_series

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from wattbook import cooling, hardware, power, yamlfile
 from wattbook.errors import InputError
@@ -48,6 +48,23 @@ class ServerKind(yamlfile.Record):
     boot_s: Amount = 0.0
     switch_on_j: Amount = 0.0
     switch_off_j: Amount = 0.0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_report(cls, given: Any, info: ValidationInfo) -> Any:
+        """A `curve` that names a SPECpower report stands for its table, and for its cores unless given."""
+        if not isinstance(given, dict) or not isinstance(curve := given.get("curve", "linear"), str):
+            return given
+        if curve.lower() in ("linear", "fan"):
+            return {**given, "curve": curve.lower()}
+        if not (report := Path(info.context or ".", Path(curve).expanduser())).is_file():
+            raise ValueError(
+                f"curve must be linear, fan or a SPECpower report, but there is no file {report}"
+            )
+        from wattbook.traces.specpower import read_specpower
+
+        measured = read_specpower(report)
+        return {"cores": measured.cores, "table": measured.table, **given, "curve": "linear"}
 
     @model_validator(mode="after")
     def _one_sound_curve(self) -> Self:

@@ -55,3 +55,8 @@ def alibaba_day(rows: int = 50_000, max_instances: int = 100) -> pd.DataFrame:
     )
     day.attrs["left_out"] = week.attrs["left_out"] + day.attrs["left_out"]
     return day
+
+
+def worldcup_file() -> Path:
+    """Requests per minute to the 1998 World Cup's web site."""
+    return find("requests", "worldcup98-per-minute.csv*")[0]

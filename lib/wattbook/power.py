@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from wattbook.errors import InputError
 from wattbook.jit import inlined_array, jitable
 
 Numbers = Any  # a float or a NumPy array of them
@@ -49,3 +50,13 @@ def table(utilisation: Numbers, loads: Numbers, watts: Numbers) -> Numbers:
         climbed = (utilisation - loads[i - 1]) / (loads[i] - loads[i - 1])
         total = total + (watts[i] - watts[i - 1]) * np.minimum(np.maximum(climbed, 0.0), 1.0)
     return total
+
+
+def fit_polynomial(loads: Numbers, watts: Numbers, degree: int = 4) -> tuple[float, ...]:
+    """The least-squares coefficients for `polynomial` from measured points, with loads from 0 to 1."""
+    loads, watts = np.array(list(loads), float), np.array(list(watts), float)
+    if loads.shape != watts.shape or len(set(loads)) <= degree or not np.isfinite(watts).all():
+        raise InputError(f"a fit of degree {degree} needs watts for {degree + 1} or more different loads")
+    if not ((loads >= 0) & (loads <= 1)).all():
+        raise InputError("loads run from 0 to 1; divide percentages by 100")
+    return tuple(np.polynomial.polynomial.polyfit(loads, watts, degree).tolist())

@@ -68,7 +68,10 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
     queue_limit
         How many tasks may wait; one that finds the queue full is rejected. By default there is no limit.
     awake
-        ``"on-demand"``, where empty servers sleep after their timeout, or ``"always"``.
+        ``"on-demand"``, where empty servers sleep after their timeout; ``"always"``; or scaling patterns,
+        a DataFrame of `n` and `start`. The first holds from the outset and the last to the end.
+    ranking
+        The servers in the order that patterns keep them awake; by default, by number.
     seed
         Seeds ``task.draw``, the uniform number that each task brings for policies that choose at random.
     compiled

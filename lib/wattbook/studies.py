@@ -48,10 +48,10 @@ def interval(values: Iterable[float], level: float = 0.95) -> pd.Series:
     return pd.Series({"mean": sample.mean(), "low": sample.mean() - half, "high": sample.mean() + half})
 
 
-def intervals(table: pd.DataFrame, value: str, by: str | list[str]) -> pd.DataFrame:
+def intervals(table: pd.DataFrame, value: str, by: str | list[str], level: float = 0.95) -> pd.DataFrame:
     """`interval` of a column for each group of rows."""
     groups = table.groupby(by, sort=False, observed=True)[value]
-    return pd.DataFrame([interval(values) for _, values in groups], groups.size().index)
+    return pd.DataFrame([interval(values, level) for _, values in groups], groups.size().index)
 
 
 def paired(

@@ -61,6 +61,13 @@ def test_alibaba_instances_are_tasks_also_inside_the_archive(write, tmp_path):
     assert len(wb.read_workload(write(ALIBABA), rows=1)) == 3
 
 
+def test_a_file_with_no_finished_row_says_so(write):
+    with pytest.raises(wb.InputError, match=r"no tasks to read .5 rows not finished"):
+        wb.read_workload(write(ALIBABA.replace("Terminated", "Running")))
+    with pytest.raises(wb.InputError, match=r"line 1: status 'Done'"):
+        wb.read_workload(write(ALIBABA.replace("Terminated", "Done")))
+
+
 def test_too_many_instances_are_refused_before_they_are_made(write):
     with pytest.raises(wb.InputError, match=r"over the limit.*max_instances"):
         wb.read_workload(write(ALIBABA.replace("M1,3", "M1,3000000000")))

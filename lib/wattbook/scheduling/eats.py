@@ -8,7 +8,7 @@ import numpy as np
 from wattbook.hardware import FAN, Record, heat_removal_w, server_w
 from wattbook.jit import inlined, inlined_array, jitable
 from wattbook.power import Numbers
-from wattbook.scheduling.interface import ASLEEP, AWAKE, WAIT, State, added_w, fits, search
+from wattbook.scheduling.interface import AWAKE, WAIT, State, added_w, can_wake, first_spare, fits, search
 
 RANDOM, TABLE_ORDER, EFFICIENT = range(3)  # which sleeping server a baseline wakes
 WAKE = ["random", "table", "efficient"]
@@ -81,22 +81,6 @@ def _cheapest_awake(task: Record, label: float, servers: np.recarray, state: Sta
     return best, least
 
 
-@jitable
-def _first_spare(group: Record, task: Record, servers: np.recarray, state: State) -> int:
-    return search(ASLEEP, group.first, task, servers, state)
-
-
-@inlined
-def _can_wake(group: Record, task: Record, servers: np.recarray) -> bool:
-    kind = servers[group.first]
-    return (
-        group.spare > 0
-        and task.cores <= kind.cores
-        and task.memory <= kind.memory
-        and task.storage <= kind.storage
-    )
-
-
 @inlined
 def _least_j(task: Record, kind: Record) -> float:
     """A floor under the marginal energy of waking a server, to skip the kinds that cannot win."""
@@ -115,8 +99,8 @@ def eats(task: Record, servers: np.recarray, state: State) -> int:
     for g in range(len(state.groups)):
         group = state.groups[g]
         kind = servers[group.first]
-        if _can_wake(group, task, servers) and _least_j(task, kind) < least:
-            s = _first_spare(group, task, servers, state)
+        if can_wake(group, task, servers) and _least_j(task, kind) < least:
+            s = first_spare(group, task, servers, state)
             cost = marginal_j(task, servers[s], state)
             if best == WAIT or cost < least - TIE * abs(least):
                 best, least = s, cost
@@ -130,17 +114,17 @@ def _wake(m: int, rule: float, task: Record, servers: np.recarray, state: State)
     """A sleeping server of module `m` that fits: drawn evenly, the first, or the most efficient."""
     module, total, best, least = state.modules[m], 0, WAIT, np.inf
     for g in range(module.first_group, module.stop_group):
-        total += state.groups[g].spare * _can_wake(state.groups[g], task, servers)
+        total += state.groups[g].spare * can_wake(state.groups[g], task, servers)
     ticket = int(task.draw * total) if rule == RANDOM else 0
     for g in range(module.first_group, module.stop_group):
         group = state.groups[g]
-        if _can_wake(group, task, servers):
+        if can_wake(group, task, servers):
             kind = servers[group.first]
             ticket -= group.spare
             key = kind.peak_w / kind.cores if rule == EFFICIENT else 0.0
             if ticket < 0 and key < least:
                 best, least = g, key
-    return WAIT if best == WAIT else _first_spare(state.groups[best], task, servers, state)
+    return WAIT if best == WAIT else first_spare(state.groups[best], task, servers, state)
 
 
 @inlined

@@ -9,7 +9,7 @@ from wattbook.hardware import Record
 from wattbook.jit import inlined
 from wattbook.schedule import COMPLETED, INTERRUPTED, REJECTED
 from wattbook.scheduling import heap
-from wattbook.scheduling.fleet import Fleet, follow, grains, occupy, rest, sleep_before, switch
+from wattbook.scheduling.fleet import Fleet, booted, follow, grains, occupy, rest, sleep_before, switch
 from wattbook.scheduling.heap import Heap
 from wattbook.scheduling.interface import WAIT, fits
 
@@ -78,9 +78,13 @@ def run(
         if heap.first(fleet.timers) < now:
             sleep_before(fleet, now)
         while heap.first(running) <= now:
-            _finish(heap.pop(running), now, tasks, fleet, books)
+            row = heap.pop(running)
+            if row >= 0:
+                _finish(row, now, tasks, fleet, books)
+            else:
+                booted(fleet, ~row, now)
         if next_step <= now:
-            follow(fleet, plan.ranking, planned, plan.counts[step], now)
+            follow(fleet, plan.ranking, planned, plan.counts[step], now, running)
             step, planned = step + 1, plan.counts[step]
 
         # Offer the head of the queue until it has to wait, and then each newcomer that would go before it.
@@ -163,10 +167,12 @@ def _finish(row: int, now: float, tasks: Tasks, fleet: Fleet, books: Books) -> N
     rest(fleet, books.server[row], now)
 
 
-def open_books(tasks: Tasks, offer: np.recarray) -> Books:
+def open_books(tasks: Tasks, offer: np.recarray, boots: int) -> Books:
     """Books in which every task is rejected until it starts, except those of no duration, which are done."""
     count, instant = len(tasks.arrivals), tasks.duration == 0
     outcome, wait = np.full(len(instant), REJECTED, np.int8), np.full(len(instant), np.nan)
     outcome[instant], wait[instant] = COMPLETED, 0.0
     rows = (np.empty(count, dtype) for dtype in (np.int32, np.int32, float, float))
-    return Books(offer, heap.empty(count), heap.empty(count), np.zeros(1, np.int64), *rows, outcome, wait)  # type: ignore[call-arg]
+    return Books(
+        offer, heap.empty(count + boots), heap.empty(count), np.zeros(1, np.int64), *rows, outcome, wait
+    )  # type: ignore[call-arg]

@@ -27,6 +27,7 @@ def schedule(
     queue: str = "fifo",
     queue_limit: int | None = None,
     awake: Awake = "on-demand",
+    ranking: Any = None,
     seed: int = 0,
     compiled: bool = True,
 ) -> Schedule:
@@ -37,13 +38,14 @@ def schedule(
     if queue_limit is not None and not (queue_limit >= 0 and queue_limit % 1 == 0):
         raise InputError(f"queue_limit must be a whole number, zero or more, not {queue_limit}")
     servers, state = interface.prepare(cluster.hardware(), policy.settings)
-    columns, plan = _columns(tasks, servers, queue, seed), _plan(awake, len(servers))
+    columns, plan = _columns(tasks, servers, queue, seed), _plan(awake, ranking, len(servers))
     if len(plan.times):
         servers.open, state.groups.spare = False, 0
-    wakings = int(np.diff(plan.counts, prepend=0).clip(0).sum()) if len(plan.times) else len(columns.arrivals)
+    boots = int(np.diff(plan.counts, prepend=0).clip(0).sum())
+    wakings = boots if len(plan.times) else len(columns.arrivals)
     stints = np.empty(wakings, STINT).view(np.recarray)
     fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
-    books = engine.open_books(columns, np.zeros(1, interface.TASK).view(np.recarray))
+    books = engine.open_books(columns, np.zeros(1, interface.TASK).view(np.recarray), boots)
     limit = len(tasks) if queue_limit is None else int(queue_limit)
     _run(policy, compiled, (columns, plan, limit, fleet, books))
     return _tables(columns, fleet, books, on_demand=not len(plan.times))
@@ -90,12 +92,25 @@ def _can_ever_fit(
     return fit
 
 
-def _plan(awake: Awake, size: int) -> engine.Plan:
-    ranking = np.arange(size)
-    if isinstance(awake, str) and awake in ("on-demand", "always"):
-        steps = int(awake == "always")
-        return engine.Plan(np.full(steps, -np.inf), np.full(steps, size), ranking)
-    raise unknown("awake plan", awake, ["on-demand", "always"])
+def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
+    order = np.arange(size) if ranking is None else np.array(ranking)
+    if order.dtype.kind not in "iu" or not np.array_equal(np.sort(order), np.arange(size)):
+        raise InputError(f"ranking must list each server from 0 to {size - 1} once")
+    if not isinstance(awake, pd.DataFrame):
+        if awake not in ("on-demand", "always"):
+            raise unknown("awake plan", awake, ["on-demand", "always"])
+        awake = pd.DataFrame({"n": [size], "start": [0.0]})[: int(awake == "always")]
+    elif awake.empty or not {"n", "start"} <= set(awake):
+        raise InputError("scaling patterns need rows with the columns n and start")
+    times, counts = np.array(awake["start"], float), np.array(awake["n"], float)
+    if not np.isin(counts, np.arange(size + 1)).all():
+        raise InputError(f"each pattern's n must be a whole number from 0 to the cluster's {size} servers")
+    if not ((times >= 0).all() and np.isfinite(times).all() and (np.diff(times) > 0).all()):
+        raise InputError("the patterns' starts must be seconds that rise")
+    if "end" in awake and not np.allclose(awake["end"].iloc[:-1], times[1:], rtol=0):
+        raise InputError("each pattern must end where the next one starts")
+    times[:1] = -np.inf  # the first pattern is in force from the outset
+    return engine.Plan(times, counts.astype(np.int64), order.astype(np.int64))
 
 
 def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:

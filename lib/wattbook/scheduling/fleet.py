@@ -122,10 +122,25 @@ def sleep_before(fleet: Fleet, now: float) -> None:
 
 
 @jitable
-def follow(fleet: Fleet, ranking: np.ndarray, before: int, after: int, now: float) -> None:
-    """Keep the first `after` servers of the ranking awake, where the plan had `before`. The others drain."""
+def follow(fleet: Fleet, ranking: np.ndarray, before: int, after: int, now: float, events: Heap) -> None:
+    """Keep the first `after` servers of the ranking awake, where the plan had `before`. The others drain.
+
+    A server takes no tasks while it boots: ~s is added to the events for the moment that it is up.
+    """
     for place in range(min(before, after), max(before, after)):
         s, wanted = ranking[place], place < after
-        fleet.servers[s].planned = wanted
-        switch(fleet, s, wanted or fleet.servers[s].awake, wanted, now)
+        server = fleet.servers[s]
+        server.planned = wanted
+        switch(fleet, s, wanted or server.awake, wanted and server.open, now)
+        if wanted and server.ready_at > now:
+            heap.push(events, server.ready_at, ~s)
+        booted(fleet, s, now)
         rest(fleet, s, now)
+
+
+@jitable
+def booted(fleet: Fleet, s: int, now: float) -> None:
+    """Open a server to tasks if it is up and the plan still wants it."""
+    server = fleet.servers[s]
+    if server.planned and server.ready_at <= now:
+        switch(fleet, s, server.awake, server.planned, now)

@@ -134,6 +134,24 @@ def efficient_first(task: Record, servers: np.recarray, state: State) -> int:
 
 
 @inlined
+def can_wake(group: Record, task: Record, servers: np.recarray) -> bool:
+    """Whether a group has a sleeping server that may take the task."""
+    kind = servers[group.first]
+    return (
+        group.spare > 0
+        and task.cores <= kind.cores
+        and task.memory <= kind.memory
+        and task.storage <= kind.storage
+    )
+
+
+@jitable
+def first_spare(group: Record, task: Record, servers: np.recarray, state: State) -> int:
+    """That server, where `can_wake` says that there is one."""
+    return search(ASLEEP, group.first, task, servers, state)
+
+
+@inlined
 def search(index: int, start: int, task: Record, servers: np.recarray, state: State) -> int:
     """The first server with room in an index, from place `start` on, or `WAIT`."""
     if not state.tally[0].indexes >> index & 1:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from wattbook.errors import InputError, PolicyError, unknown
-from wattbook.scheduling import classic, eats, interface
+from wattbook.scheduling import classic, eats, interface, pcpb
 
 DEFAULT = "efficient-first"
 # Each built-in's function, and its settings with their defaults in the order that the function reads them.
@@ -20,8 +20,16 @@ BUILT_IN: dict[str, tuple[Callable, dict[str, Any]]] = {
     "tech-1": (eats.tech_1, {"wake": "random"}),
     "tech-2": (eats.tech_2, {"wake": "random", "slot_s": 60.0, "spread": False}),
     "eats": (eats.eats, {"slot_s": 60.0, "classify": True}),
+    "pcpb": (pcpb.pcpb, {}),
 }
-BLIND = [interface.first_fit, classic.best_fit, classic.round_robin, interface.efficient_first, eats.tech_1]
+BLIND = [
+    interface.first_fit,
+    classic.best_fit,
+    classic.round_robin,
+    interface.efficient_first,
+    eats.tech_1,
+    pcpb.pcpb,
+]
 
 
 @dataclass(frozen=True)

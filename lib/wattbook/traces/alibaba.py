@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from wattbook import workload
 from wattbook.errors import InputError
 from wattbook.traces import delimited
 from wattbook.traces.selection import Selection
-from wattbook.traces.spelling import Spelling
+from wattbook.traces.spelling import Spelling, refuse
 
 NAMES = [
     "task_name",
@@ -25,6 +26,7 @@ NAMES = [
     "plan_mem",
 ]
 NUMBERS = ["instance_num", "start_time", "end_time", "plan_cpu"]
+STATES = pa.array(["terminated", "failed", "running", "waiting", "ready", "interrupted", "cancelled"])
 
 
 def layout(lines: list[str]) -> delimited.Layout | None:
@@ -32,7 +34,11 @@ def layout(lines: list[str]) -> delimited.Layout | None:
 
 
 def read(
-    paths: list[Path], selection: Selection, max_instances: int | None = None, rows: int | None = None
+    paths: list[Path],
+    selection: Selection,
+    max_instances: int | None = None,
+    rows: int | None = None,
+    decimal: str | None = None,
 ) -> Iterator[pd.DataFrame]:
     """Each instance of a row becomes a task that is submitted at the row's start and runs to its end.
 
@@ -42,7 +48,7 @@ def read(
     """
     if any(value is not None and value < 1 for value in (max_instances, rows)):
         raise InputError("max_instances and rows must be 1 or more")
-    spelling, found, capped = Spelling(), [], np.zeros(2)
+    spelling, found, capped = Spelling(decimal), [], np.zeros(2)
     for part, path in enumerate(paths):
         if not (form := layout(delimited.head(path))):
             raise InputError(f"{path}: not Alibaba batch_task rows, which are {','.join(NAMES)}")
@@ -51,8 +57,10 @@ def read(
             batch = batch.only(np.arange(len(batch.lines)) < unread)
             spelling.settle(batch, NUMBERS, form.separator)
             wanted, start, end, cpu = (spelling.numbers(batch, name) for name in NUMBERS)
+            status = pc.ascii_lower(batch.table["status"])
+            refuse(batch, "status", pc.invert(pc.is_in(status, STATES)), "is not one of Alibaba's")
             faults = {
-                "not finished": pc.not_equal(pc.ascii_lower(batch.table["status"]), "terminated").to_numpy(),
+                "not finished": pc.not_equal(status, "terminated").to_numpy(),
                 "no start, or an end before it": ~((start > 0) & (end >= start)),
                 "no CPU request or no instances": ~((cpu > 0) & (wanted >= 1)),
             }
@@ -63,7 +71,9 @@ def read(
             count = np.minimum(wanted[keep], max_instances or workload.MAX_TASKS + 1).astype(np.int64)
             selection.count(count.sum(), path, ", or set max_instances (--max-instances)")
             capped += (count < wanted[keep]).sum(), (wanted[keep] - count) @ core_s[keep]
-            found.append((tasks.assign(job=batch.table["job_name"].to_pandas().astype("category")), count))
+            found.append(
+                (tasks.assign(job=batch.table["job_name"].to_pandas()[keep].astype("category")), count)
+            )
             if (unread := unread - len(keep)) <= 0:
                 break
     selection.omit(f"instances beyond {max_instances} in a row (the row is kept)", *capped)

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from pyarrow import parquet
 
 from wattbook.errors import InputError
 
@@ -86,7 +87,7 @@ def find_header(lines: list[str], is_header: Callable[[list[str]], bool]) -> Lay
             names = [key(cell) for cell in cells(line, separator)]
             if is_header(names):
                 # The header or the rows may end in empty cells that the other lacks.
-                row = next((cells(row, separator) for row in lines[number + 1 :] if _has_content(row)), names)
+                row = next((cells(row, separator) for row in lines[number + 1 :] if has_content(row)), names)
                 if not any(row[len(names) :]) and not any(names[len(row) :]):
                     names = (names + [""] * len(row))[: len(row)]
                 return Layout(separator, names, number + 1)
@@ -106,7 +107,7 @@ def find_rows(lines: list[str], names: list[str], is_row: Callable[[list[str]], 
     return None
 
 
-def _has_content(line: str) -> bool:
+def has_content(line: str) -> bool:
     return bool(line.strip(' \t,;|"\x1a')) and not line.lstrip().startswith("#")
 
 
@@ -142,12 +143,12 @@ def parquet_names(path: Path) -> list[str]:
     """The keys of a Parquet file's columns."""
 
     with opened(path):
-        return [key(name) for name in pa.parquet.read_schema(path).names]
+        return [key(name) for name in parquet.read_schema(path).names]
 
 
 def _parquet(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
 
-    with opened(path), pa.parquet.ParquetFile(path) as file:
+    with opened(path), parquet.ParquetFile(path) as file:
         names, done = dict(zip(layout.names, file.schema_arrow.names, strict=True)), 0
         for rows in file.iter_batches(1 << 20, columns=[names[name] for name in wanted]):
             columns = {name: rows[names[name]] for name in wanted}
@@ -161,7 +162,7 @@ def _text(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
-        if _has_content(row.text):
+        if has_content(row.text):
             ragged.append(row)
             return "error"
         skipped.append(row.number)

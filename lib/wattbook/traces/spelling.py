@@ -70,7 +70,7 @@ class Spelling:
         text = batch.table[name]
         if self.decimal is None and pa.types.is_string(text.type):
             doubt = _matching(text, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
-            _refuse(
+            refuse(
                 batch, name, doubt, "could be a fraction or thousands; set decimal (--decimal) to '.' or ','"
             )
         if self.decimal == "," and pa.types.is_string(text.type):
@@ -86,7 +86,7 @@ class Spelling:
         grouping = rf"(\{other}|{SPACES})"
         number = rf"(?i)^[-+]?(((\d+|\d{{1,3}}({grouping}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?|inf(inity)?)$"
         cause = "is not a number" + (" with a decimal comma, as the file's others are" if mark == "," else "")
-        _refuse(batch, name, pc.invert(_matching(text, number)), cause)
+        refuse(batch, name, pc.invert(_matching(text, number)), cause)
         text = pc.replace_substring(pc.replace_substring_regex(text, grouping, ""), mark, ".")
         return pc.cast(text, pa.float64()).to_numpy()
 
@@ -100,7 +100,7 @@ class Spelling:
         parts = pc.extract_regex(pc.replace_substring(text, ",", "."), CLOCK)
         clocked = pc.is_valid(parts).to_numpy()
         short = pc.and_(pc.match_substring(text, ":"), ~clocked)
-        _refuse(batch, name, short, "is not seconds or HH:MM:SS")
+        refuse(batch, name, short, "is not seconds or HH:MM:SS")
         seconds = np.zeros(len(text))
         for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
             seconds += (
@@ -109,20 +109,26 @@ class Spelling:
         seconds[~clocked] = self.numbers(batch.only(~clocked), name)
         return seconds
 
-    def moments(self, batch: Batch, name: str) -> np.ndarray:
-        """A point in time: seconds on the file's own clock, or a date, which becomes Unix time."""
+    def moments(self, batch: Batch, name: str, distinct: bool = False) -> np.ndarray:
+        """A point in time: seconds on the file's own clock, or a date, which becomes Unix time.
+
+        In the hour that a clock repeats, stamps are summer time until the file steps back within that hour,
+        or, if they should be `distinct`, stands still.
+        """
         if not is_dated(batch.table[name]):
             return self.seconds(batch, name)
         stamps = self.dates(batch, name)
         if stamps.dt.tz is None:
-            # In the hour that a clock repeats, a stamp is summer time until the file steps back within that hour.
-            hour = stamps.dt.floor("D")
-            back = (stamps.diff() < pd.Timedelta(0)) & self._repeated(stamps) & self._repeated(stamps.shift())
-            summer = (back.groupby(hour, dropna=False).cumsum() == 0).to_numpy()
-            local = stamps.dt.tz_localize(self.timezone, ambiguous=summer, nonexistent="NaT")
-            _refuse(
-                batch, name, pa.array(local.isna() & stamps.notna()), f"does not exist in {self.timezone}"
+            forward = stamps[::-1] if np.sign(stamps.diff().dt.total_seconds()).sum() < 0 else stamps
+            repeated = self._repeated(forward)
+            back = (
+                (forward.diff() < pd.Timedelta(microseconds=int(distinct)))
+                & repeated
+                & repeated.shift(fill_value=False)
             )
+            summer = (back.groupby(forward.dt.floor("D"), dropna=False).cumsum() == 0).sort_index().to_numpy()
+            local = stamps.dt.tz_localize(self.timezone, ambiguous=summer, nonexistent="NaT")
+            refuse(batch, name, pa.array(local.isna() & stamps.notna()), f"does not exist in {self.timezone}")
             stamps = local
         return ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy()
 
@@ -146,18 +152,16 @@ class Spelling:
         words = text.to_pandas()
         zoned = _matching(text, r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
         if _any(zoned):
-            _refuse(batch, name, pc.invert(zoned), "has no UTC offset, but other rows have one")
+            refuse(batch, name, pc.invert(zoned), "has no UTC offset, but other rows have one")
         first = words.dropna().iloc[0]
         dotted = bool(pd.Series([first]).str.match(r"\d\d?\.\d\d?\.").item())
         orders = [self.day_first] if self.day_first is not None else [True] if dotted else [True, False]
         readings = {order: _parse(words, order, _any(zoned)) for order in orders}
         order = min(readings, key=lambda order: readings[order].isna().sum())
-        _refuse(
-            batch, name, pa.array(readings[order].isna() & words.notna()), "is not a date like the others"
-        )
+        refuse(batch, name, pa.array(readings[order].isna() & words.notna()), "is not a date like the others")
         if all(reading.count() == words.count() for reading in readings.values()):
             differ = pa.array((readings[orders[0]] != readings[orders[-1]]) & words.notna())
-            _refuse(
+            refuse(
                 batch,
                 name,
                 differ,
@@ -218,7 +222,7 @@ def _any(flags: pa.ChunkedArray) -> bool:
     return bool(pc.any(flags).as_py())
 
 
-def _refuse(batch: Batch, name: str, flags: pa.ChunkedArray, cause: str) -> None:
+def refuse(batch: Batch, name: str, flags: pa.ChunkedArray, cause: str) -> None:
     if _any(flags):
         row = pc.index(flags, True).as_py()
         raise InputError(f"{batch.place(row)}: {name} {str(batch.table[name][row].as_py())[:40]!r} {cause}")
