@@ -17,6 +17,7 @@ test: $(READY)
 	$(BIN)/pytest -n 2 $(ARGS)
 
 benchmark: $(READY)
+	$(BIN)/python -m pip install --quiet ciw pyworkforce
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)
 
 figures: $(READY)

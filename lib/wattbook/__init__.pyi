@@ -37,3 +37,5 @@ from . import scaling as scaling
 from . import series as series
 from .traces.specpower import read_specpower as read_specpower
 from .traces.timeseries import read_series as read_series
+from . import dvs as dvs
+from .traces.bags import generate_bags as generate_bags

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from wattbook import workload
+from wattbook import dvs, workload
 from wattbook.cluster import Cluster
 from wattbook.jit import kernel
 from wattbook.schedule import OUTCOMES, Schedule, Timeline, entry, floats, integers
@@ -22,7 +22,10 @@ def audit(schedule: Schedule, tasks: pd.DataFrame, cluster: Cluster) -> list[str
         return [f"{len(schedule.outcomes):,} outcomes for {len(tasks):,} tasks"]
     # The later checks index by task and server, so they need the tables to be well formed.
     return _report(_form(schedule, len(tasks), len(servers))) or _report(
-        _work(schedule, tasks, servers), _capacity(schedule, tasks, servers), _states(schedule, servers)
+        _work(schedule, tasks, servers),
+        _capacity(schedule, tasks, servers),
+        _states(schedule, servers),
+        _levels(schedule, cluster),
     )
 
 
@@ -64,7 +67,7 @@ def _work(schedule: Schedule, tasks: pd.DataFrame, servers: np.recarray) -> Iter
     yield "task {} runs outside the metered window", task, (start < schedule.start) | (end > schedule.end)
     yield "task {} runs faster than its server", task, speed > servers.speed[rows.server] * (1 + TOLERANCE)
     yield "task {} has more cores than it asked for", task, cores > wanted[task] * (1 + TOLERANCE)
-    yield "task {} misses its deadline", task, completed[task] & (end > deadline * (1 + TOLERANCE))
+    yield "task {} misses its deadline", task, completed[task] & (end > deadline + _slack(end))
     yield "task {} is rejected but runs", task, rejected[task]
     done = np.bincount(task, (end - start) * cores * speed, len(tasks))
     slack = np.bincount(task, _slack(end) * cores * speed, len(tasks)) + TOLERANCE * duration * wanted
@@ -122,3 +125,28 @@ def _states(schedule: Schedule, servers: np.recarray) -> Iterator[Check]:
         found.task.to_numpy(),
         ~(found.end <= found.sleep).to_numpy(),
     )
+
+
+def _levels(schedule: Schedule, cluster: Cluster) -> Iterator[Check]:
+    rows = schedule.placements
+    for number, kind in enumerate(cluster.servers):
+        if kind.levels and "speed" in rows:
+            own, possible = (
+                rows[cluster.hardware().servers.kind[rows.server] == number],
+                kind.operating_points()[0],
+            )
+            nearest = possible[
+                np.minimum(dvs.lowest_level(floats(own, "speed"), possible), len(possible) - 1)
+            ]
+            yield (
+                "task {} runs at a speed that is not a level",
+                integers(own, "task"),
+                ~np.isclose(own.speed, nearest, TOLERANCE),
+            )
+            own = own[own.end > own.start].sort_values(["server", "start"])
+            clash = (
+                (own.start < own.groupby("server").end.cummax().shift())
+                & (own.server.diff() == 0)
+                & (own.speed.diff() != 0)
+            )
+            yield "server {} runs at two speeds at once", integers(own, "server"), clash.to_numpy()

@@ -21,7 +21,11 @@ def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
     servers = hardware.servers
     _, firsts, counts = np.unique(servers.kind, return_index=True, return_counts=True)
     full = servers.cores[firsts] * servers.speed[firsts]
-    slopes = np.array([_least_w_per_load(s, hardware) for s in firsts]) / full
+    slopes = np.array([_least_w_per_load(s, hardware) for s in firsts])
+    for number, kind in enumerate(cluster.servers):
+        if kind.levels:  # at best, all work is done at the lowest voltage
+            slopes[number] -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1][0])
+    slopes /= full
     order = np.argsort(slopes)
     capacity = np.append(0, np.cumsum((full * counts)[order]))
     watts = np.append(0, np.cumsum((slopes * full * counts)[order]))

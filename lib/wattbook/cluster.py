@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
-from wattbook import cooling, hardware, power, yamlfile
+from wattbook import cooling, dvs, hardware, power, yamlfile
 from wattbook.errors import InputError
 from wattbook.paths import BUNDLED
 from wattbook.power import Numbers
@@ -43,6 +43,7 @@ class ServerKind(yamlfile.Record):
     curve: Literal["linear", "fan"] = "linear"
     polynomial: Annotated[tuple[float, ...], Field(min_length=1, max_length=20)] | None = None
     table: Annotated[dict[Amount, Amount], Field(min_length=2, max_length=1000)] | None = None
+    levels: Annotated[dict[Positive, Positive], Field(min_length=1, max_length=1000)] | None = None
     sleep_w: Amount = 0.0
     idle_timeout_s: Amount = 0.0
     boot_s: Amount = 0.0
@@ -73,6 +74,10 @@ class ServerKind(yamlfile.Record):
             by_ends and None in (self.idle_w, self.peak_w)
         ):
             raise ValueError("give the power in one way: idle_w and peak_w, or polynomial, or table")
+        if self.levels and (not by_ends or self.curve != "linear"):
+            raise ValueError("levels go with idle_w and peak_w on a linear curve")
+        if self.levels:
+            dvs.points(self.levels)
         if self.table and (min(self.table), max(self.table)) != (0, 1):
             raise ValueError("the loads of a table must run from 0 to 1")
         watts = self.power_w(np.array([0, *(self.table or np.linspace(0, 1, 101)), 1]))
@@ -89,6 +94,11 @@ class ServerKind(yamlfile.Record):
         if self.table:
             return power.table(utilisation, *self._points())
         return (power.fan if self.curve == "fan" else power.linear)(utilisation, self.idle_w, self.peak_w)
+
+    def operating_points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The speeds that it can run at, and at each the energy for a unit of work relative to full speed."""
+        volts, speeds = dvs.points(self.levels or {1.0: 1.0})
+        return speeds * self.speed, dvs.energy(volts / volts[-1], 1.0)
 
     def _points(self) -> np.ndarray:
         points = sorted(self.table.items()) if self.table else [(0.0, c) for c in self.polynomial or ()]
@@ -190,6 +200,16 @@ class Cluster(yamlfile.Record):
         ]
         kinds.insert(0, "count", [kind.count for kind in self.servers])
         return kinds.set_axis([kind.name or str(number) for number, kind in enumerate(self.servers)])
+
+    def level_costs(self, servers: np.ndarray, speeds: np.ndarray) -> np.ndarray:
+        """For work on these servers at these speeds, the power above idle relative to full speed."""
+        factors, kinds = np.ones(len(servers)), self.hardware().servers.kind[servers]
+        for number, kind in enumerate(self.servers):
+            if kind.levels:
+                (possible, costs), rows = kind.operating_points(), kinds == number
+                level = np.minimum(dvs.lowest_level(speeds[rows], possible), len(possible) - 1)
+                factors[rows] = costs[level] * speeds[rows] / kind.speed
+        return factors
 
     def omissions(self) -> list[str]:
         """What this description leaves out, and so what its energy does not count."""

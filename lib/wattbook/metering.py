@@ -52,8 +52,14 @@ def _integrate(schedule: Schedule, cluster: Cluster, edges: np.ndarray) -> np.nd
             raise InputError(f"the schedule names a server outside this cluster's 0 to {cluster.size - 1}")
     sums = np.zeros((len(edges) - 1, PEAK + 1))
     if len(sums):
+        cores = load = floats(placements, "cores")
+        if "speed" in placements:
+            load = floats(
+                pd.DataFrame({"load": cores * cluster.level_costs(placed, floats(placements, "speed"))}),
+                "load",
+            )
         switches = timeline(floats(states, "wake"), floats(states, "sleep"))
-        _sweep(schedule.timeline, placed, floats(placements, "cores"), switches, woken, hardware, edges, sums)
+        _sweep(schedule.timeline, placed, cores, load, switches, woken, hardware, edges, sums)
     return sums
 
 
@@ -62,13 +68,17 @@ def _sweep(
     changes: Timeline,
     placed: np.ndarray,
     cores: np.ndarray,
+    load: np.ndarray,
     switches: Timeline,
     woken: np.ndarray,
     hardware: Hardware,
     edges: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Walk through changes of load and of state in order of time, adding power × time to each step."""
+    """Walk through changes of load and of state in order of time, adding power × time to each step.
+
+    `load` is a row's cores as the power curve sees them: fewer at a lower voltage.
+    """
     servers, curves, plant, modules = hardware
     busy, tasks, awake = (
         np.zeros(len(servers)),
@@ -110,7 +120,7 @@ def _sweep(
             row, sign = entry(changes, i)
             s, i = placed[row], i + 1
             tasks[s] += sign
-            busy[s] = busy[s] + sign * cores[row] if tasks[s] else 0.0
+            busy[s] = busy[s] + sign * load[row] if tasks[s] else 0.0
             all_busy += sign * cores[row]
         else:
             row, sign = entry(switches, j)

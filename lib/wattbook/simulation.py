@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wattbook import bounds, metering
+from wattbook import bounds, metering, workload
 from wattbook.cluster import Cluster, read_cluster
-from wattbook.errors import InputError
+from wattbook.errors import InputError, unknown
 from wattbook.schedule import OUTCOMES, Schedule, floats
 from wattbook.scheduling import events, policies
 from wattbook.scheduling.policies import DEFAULT, PolicyLike
@@ -34,7 +36,8 @@ class Run:
         codes, waits = schedule.outcomes.outcome.array.codes, schedule.outcomes.wait_s.dropna().to_numpy()
         late = waits[waits > 0]
         counts = {name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)}
-        core_s = np.einsum("i,i", floats(rows, "end") - floats(rows, "start"), floats(rows, "cores"))
+        seconds = floats(rows, "end") - floats(rows, "start")
+        core_s = np.einsum("i,i,i", seconds, floats(rows, "cores"), workload.column(rows, "speed", 1.0))
         service = {
             "core_hours": float(core_s) / 3600,
             "makespan_s": schedule.end - schedule.start,
@@ -78,7 +81,11 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
         False runs engine and policy as plain Python, for `print`, a debugger and full tracebacks.
     """
     cluster, chosen = read_cluster(cluster), policies.policy(policy)
-    schedule = events.schedule(tasks, cluster, chosen, **options)
+    make = chosen.choose if chosen.own_kernel else partial(events.schedule, policy=chosen)
+    known = [name for name, given in signature(make).parameters.items() if given.kind == given.KEYWORD_ONLY]
+    if strange := (options.keys() | getattr(make, "keywords", {}).keys()) - set(known):
+        raise unknown(f"option of {chosen.name}:", strange.pop(), known)
+    schedule = make(tasks, cluster, **options)
     return Run(chosen.name, schedule, tasks.copy(deep=False), cluster, events.is_clairvoyant(tasks, chosen))
 
 

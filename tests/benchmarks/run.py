@@ -8,10 +8,18 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parent.parent))
 
 import engine
+import models
 
 import wattbook as wb
 
-BENCHMARKS = [engine.common, engine.tenfold, engine.policies]
+BENCHMARKS = [
+    engine.common,
+    engine.tenfold,
+    engine.policies,
+    models.queueing,
+    models.loss_queue,
+    models.deadlines,
+]
 
 if __name__ == "__main__":
     logging.getLogger("wattbook").setLevel(logging.ERROR)

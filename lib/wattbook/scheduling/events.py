@@ -170,4 +170,8 @@ def _tables(tasks: engine.Tasks, fleet: Fleet, books: engine.Books, on_demand: b
 
 def is_clairvoyant(tasks: pd.DataFrame, policy: Policy) -> bool:
     """Whether the policy may have read a true duration in place of a missing estimate."""
-    return policy.choose not in BLIND and ("estimate" not in tasks or bool(tasks["estimate"].isna().any()))
+    return (
+        policy.own_kernel
+        or policy.choose not in BLIND
+        and ("estimate" not in tasks or bool(tasks["estimate"].isna().any()))
+    )

@@ -3,7 +3,9 @@
 import runpy
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,12 @@ BUILT_IN: dict[str, tuple[Callable, dict[str, Any]]] = {
     "eats": (eats.eats, {"slot_s": 60.0, "classify": True}),
     "pcpb": (pcpb.pcpb, {}),
 }
+# Policies that have a kernel of their own: its module, and what the name fixes there.
+OWN_KERNEL: dict[str, tuple[str, dict[str, Any]]] = {
+    f"{name}-{voltage}": ("deadlines", {"shared": name == "pshare", "voltage": voltage})
+    for name in ("edf", "pshare")
+    for voltage in ("dvs", "max", "min")
+}
 BLIND = [
     interface.first_fit,
     classic.best_fit,
@@ -34,11 +42,15 @@ BLIND = [
 
 @dataclass(frozen=True)
 class Policy:
-    """A `choose` function with the name that results show, and the numbers in its ``state.settings``."""
+    """A `choose` function with the name that results show, and the numbers in its ``state.settings``.
+
+    With `own_kernel`, the function makes the whole schedule from tasks and a cluster.
+    """
 
     name: str
     choose: Callable
     settings: tuple[float, ...] = ()
+    own_kernel: bool = False
 
 
 PolicyLike = str | Callable | Policy
@@ -47,7 +59,7 @@ PolicyLike = str | Callable | Policy
 def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
     """A policy, optionally renamed or with other settings: ``policy("tech-1", wake="efficient")``."""
     if isinstance(source, Policy) and not settings:
-        return Policy(name or source.name, source.choose, source.settings)
+        return replace(source, name=name or source.name)
     if isinstance(source, str) and ".py" in source:
         source = _load(source)
     if callable(source):
@@ -59,8 +71,12 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
             tuple(map(_number, settings.items())) or given,
         )
     key = str(source).lower().replace("_", "-")
+    if key in OWN_KERNEL:
+        module, fixed = OWN_KERNEL[key]
+        make = partial(import_module(f"wattbook.scheduling.{module}").schedule, **fixed | settings)
+        return Policy(name or key, make, own_kernel=True)
     if key not in BUILT_IN:
-        raise unknown("policy", source, BUILT_IN)
+        raise unknown("policy", source, [*BUILT_IN, *OWN_KERNEL])
     choose, defaults = BUILT_IN[key]
     if strange := settings.keys() - defaults.keys():
         raise unknown(f"setting of {key}:", strange.pop(), defaults or ["none"])

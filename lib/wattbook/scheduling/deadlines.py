@@ -1,0 +1,281 @@
+"""Admitting bags of tasks with deadlines to processors that scale their voltage.
+
+From the slides of Kim, Buyya and Kim (2007), doi:10.1109/CCGRID.2007.85. A processor picks its level when a
+task joins it or finishes there. Work is in seconds at full speed.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from wattbook import dvs, workload
+from wattbook.cluster import Cluster
+from wattbook.dvs import ROUNDING
+from wattbook.errors import InputError
+from wattbook.jit import inlined, kernel
+from wattbook.schedule import COMPLETED, REJECTED, Schedule, outcome_table
+
+ROW = np.dtype(
+    [("task", "i4"), ("server", "i4"), ("start", "f8"), ("end", "f8"), ("cores", "f8"), ("speed", "f8")]
+)
+WORK, DUE, TASK = range(3)  # the columns of a processor's queue, which is in order of deadline
+
+
+class Rules(NamedTuple):
+    """`shared` is proportional share, and otherwise EDF. `costs` is each level's energy for a unit of work."""
+
+    shared: bool
+    speeds: np.ndarray
+    costs: np.ndarray
+
+
+def schedule(tasks: pd.DataFrame, cluster: Cluster, *, shared: bool, voltage: str, seed: int = 0) -> Schedule:
+    """Slide 17: each task of a job goes where it adds the least energy, and a job runs whole or not at all.
+
+    `voltage` is ``"dvs"`` for every level, or ``"max"`` or ``"min"`` for one. Nothing here is random.
+    """
+    rules, job = _rules(cluster, shared, voltage), _jobs(tasks)
+    submit, work, due = (workload.column(tasks, name, np.nan) for name in ("submit", "duration", "deadline"))
+    origin = float(submit.min()) if len(tasks) else 0.0  # times near zero keep their precision
+    order = np.lexsort((job, submit))
+    firsts = np.append(np.flatnonzero(np.diff(job[order], prepend=-1)), len(order))
+    columns = order, firsts, submit[order] - origin, work[order], due[order] - origin
+
+    depth, room, count = 8, 4 * len(tasks), -1
+    while not 0 <= count <= room:  # the longest queue and the number of rows are found by trying
+        depth, room = (4 * depth, room) if count == -2 else (depth, max(room, count))
+        rows, accepted = np.empty(room, ROW), np.zeros(len(tasks), bool)
+        queues, sizes = np.empty((2, cluster.size + 1, depth, 3)), np.zeros((2, cluster.size + 1), np.int64)
+        count = _admit(*columns, rules, queues, sizes, np.zeros((3, cluster.size)), rows, accepted)
+
+    placements = pd.DataFrame(rows[:count])
+    placements[["start", "end"]] += origin
+    started = np.where(accepted & (work == 0), submit, np.nan)
+    np.fmin.at(started, rows["task"][:count], placements.start.to_numpy())
+    outcomes = outcome_table(np.where(accepted, COMPLETED, REJECTED), started - submit)
+    states = pd.DataFrame({"server": range(cluster.size), "wake": -np.inf, "ready": -np.inf, "sleep": np.inf})
+    end = max(placements.end.to_numpy().max(initial=origin), submit[accepted].max(initial=origin))
+    return Schedule(placements, states, outcomes, origin, float(end))
+
+
+def _rules(cluster: Cluster, shared: bool, voltage: str) -> Rules:
+    levels = cluster.servers[0].levels
+    if not levels or any((kind.levels, kind.cores, kind.speed) != (levels, 1, 1) for kind in cluster.servers):
+        raise InputError(
+            "a DVS policy needs servers of one core and speed 1 that share their levels, as in the cluster 'dvs'"
+        )
+    volts, speeds = dvs.points(levels)
+    used = {"dvs": slice(None), "max": slice(-1, None), "min": slice(1)}[voltage]
+    return Rules(shared, speeds[used].copy(), dvs.energy(volts[used], 1.0))
+
+
+def _jobs(tasks: pd.DataFrame) -> np.ndarray:
+    """Each task's job, numbered by first appearance. A task without one is a job of its own."""
+    workload.check(tasks)
+    if "deadline" not in tasks or tasks["deadline"].isna().any():
+        raise InputError(
+            "a DVS policy needs a deadline for every task, as a time on the same clock as submit"
+        )
+    job, own = pd.factorize(tasks["job"])[0] if "job" in tasks else -1, np.arange(len(tasks))
+    _, first, job = np.unique(np.where(job < 0, ~own, job), return_index=True, return_inverse=True)
+    submit, due, first = tasks["submit"].to_numpy(), tasks["deadline"].to_numpy(), first[job]
+    faults = {
+        "must use one core": tasks["cores"].to_numpy() != 1,
+        "has its deadline before its submission; a deadline is a time, not a duration": due < submit,
+        "differs from the rest of its job in submit or deadline": (submit != submit[first])
+        | (due != due[first]),
+    }
+    for fault, rows in faults.items():
+        if rows.any():
+            raise InputError(f"task {rows.argmax()} {fault}")
+    return first
+
+
+@inlined
+def _need(queue: Any, k: int, first: int, size: int, now: float, shared: bool) -> float:
+    """The least speed that meets every deadline: Σ e/d when shared, or the steepest running sum under EDF."""
+    need, work = 0.0, 0.0
+    for i in range(first, size):
+        work += queue[k, i, WORK]
+        left = queue[k, i, DUE] - now
+        need = need + queue[k, i, WORK] / left if shared else max(need, work / left)
+    return need
+
+
+@inlined
+def _level(need: float, speeds: np.ndarray) -> int:
+    return min(dvs.lowest_level(need, speeds), len(speeds) - 1) if need == need else len(speeds) - 1
+
+
+@inlined
+def _pace(queue: Any, k: int, first: int, size: int, now: float, rules: Rules) -> tuple[int, float, float]:
+    """The level, the needed speed, and the time until the task with the earliest deadline finishes."""
+    need = _need(queue, k, first, size, now, rules.shared)
+    level, left = _level(need, rules.speeds), queue[k, first, DUE] - now
+    return (
+        level,
+        need,
+        min((left * need if rules.shared else queue[k, first, WORK]) / rules.speeds[level], left),
+    )
+
+
+@inlined
+def _share(queue: Any, k: int, i: int, now: float, need: float, shared: bool) -> float:
+    return queue[k, i, WORK] / (queue[k, i, DUE] - now) / need if shared else 1.0
+
+
+@inlined
+def _run(
+    queue: Any, k: int, first: int, size: int, now: float, part: float, shared: bool
+) -> tuple[int, float]:
+    """Do this part of the work up to the next completion. Returns the first unfinished task and the work done."""
+    done, left, stop = 0.0, queue[k, first, DUE] - now, size if shared else first + 1
+    for i in range(first, stop):
+        work = queue[k, i, WORK] * part * (left / (queue[k, i, DUE] - now) if shared else 1.0)
+        queue[k, i, WORK] -= work
+        done += work
+    while first < size and not queue[k, first, WORK] > 0:
+        first += 1
+    return first, done
+
+
+@inlined
+def _copy(source: Any, k: int, first: int, size: int, target: Any, to: int) -> int:
+    for i in range(first, size):
+        for column in range(3):
+            target[to, i - first, column] = source[k, i, column]
+    return size - first
+
+
+@inlined
+def _insert(queue: Any, k: int, size: int, work: float, due: float, task: int) -> int:
+    i = size
+    while i > 0 and queue[k, i - 1, DUE] > due:
+        for column in range(3):
+            queue[k, i, column] = queue[k, i - 1, column]
+        i -= 1
+    queue[k, i, WORK], queue[k, i, DUE], queue[k, i, TASK] = work, due, task
+    return size + 1
+
+
+@inlined
+def _estimate(queue: Any, k: int, size: int, now: float, work: float, due: float, rules: Rules) -> float:
+    """Slide 22: the energy to finish a processor's tasks, and perhaps one more, if no others come."""
+    spare = len(queue) - 1
+    size = _copy(queue, k, 0, size, queue, spare)
+    if work > 0:
+        size = _insert(queue, spare, size, work, due, -1)
+    first, energy = 0, 0.0
+    while first < size:
+        level, _, seconds = _pace(queue, spare, first, size, now, rules)
+        first, done = _run(queue, spare, first, size, now, 1.0, rules.shared)
+        energy, now = energy + rules.costs[level] * done, now + seconds
+    return energy
+
+
+@inlined
+def _room(queue: Any, k: int, size: int, now: float, due: float, rules: Rules) -> float:
+    """The schedulability test, as the most work with this deadline that the processor can still take."""
+    top = rules.speeds[-1] * (1 + ROUNDING)
+    if rules.shared:
+        return (top - _need(queue, k, 0, size, now, rules.shared)) * (due - now)
+    room, work = top * (due - now), 0.0
+    for i in range(size):
+        work += queue[k, i, WORK]
+        room = min(room, top * (max(queue[k, i, DUE], due) - now) - work)
+    return room
+
+
+@inlined
+def _record(
+    queue: Any, k: int, size: int, start: float, end: float, rules: Rules, rows: Any, count: int
+) -> int:
+    """Write what a processor did since its last event. Rows beyond the array are only counted."""
+    if size and end > start:
+        level, need, _ = _pace(queue, k, 0, size, start, rules)
+        for i in range(size if rules.shared else 1):
+            if count < len(rows):
+                row = rows[count]
+                row.task, row.server, row.start, row.end = queue[k, i, TASK], k, start, end
+                row.cores, row.speed = _share(queue, k, i, start, need, rules.shared), rules.speeds[level]
+            count += 1
+    return count
+
+
+def _admit_all(
+    tasks: np.ndarray,
+    firsts: np.ndarray,
+    submit: np.ndarray,
+    work: np.ndarray,
+    due: np.ndarray,
+    rules: Rules,
+    queues: np.ndarray,
+    sizes: np.ndarray,
+    notes: np.ndarray,
+    rows: np.ndarray,
+    accepted: np.ndarray,
+) -> int:
+    """Returns the number of rows, or -2 if a queue outgrew its array.
+
+    `held` is each processor as of its last event. A job is tried on a copy brought up to date, and only the
+    processors of an accepted job are copied back, so a rejected job leaves no trace.
+    """
+    held, trial, held_size, trial_size = queues[0], queues[1], sizes[0], sizes[1]
+    since, room, current, count = notes[0], notes[1], notes[2], 0
+    for job in range(len(firsts)):
+        last = job == len(firsts) - 1
+        now, deadline = (np.inf, np.inf) if last else (submit[firsts[job]], due[firsts[job]])
+        for k in range(len(since)):
+            part = 0.0
+            while held_size[k]:
+                seconds = _pace(held, k, 0, held_size[k], since[k], rules)[2]
+                if since[k] + seconds * (1 - ROUNDING) > now:
+                    part = (now - since[k]) / seconds
+                    break
+                end = min(since[k] + seconds, now, held[k, 0, DUE])
+                count = _record(held, k, held_size[k], since[k], end, rules, rows, count)
+                first, _ = _run(held, k, 0, held_size[k], since[k], 1.0, rules.shared)
+                held_size[k], since[k] = _copy(held, k, first, held_size[k], held, k), end
+            trial_size[k] = _copy(held, k, 0, held_size[k], trial, k)
+            if part > 0:
+                _run(trial, k, 0, trial_size[k], since[k], part, rules.shared)
+            room[k], current[k] = _room(trial, k, trial_size[k], now, deadline, rules), np.nan
+        if last:
+            break
+
+        best = 0
+        for t in range(firsts[job], firsts[job + 1]):
+            if work[t] == 0:
+                continue
+            best, least, tried_idle = -1, np.inf, False
+            for k in range(len(since)):
+                if work[t] > room[k] or (tried_idle and trial_size[k] == 0):
+                    continue
+                if trial_size[k] == trial.shape[1]:
+                    return -2
+                if len(rules.speeds) == 1:  # every processor would add the same energy
+                    best = k
+                    break
+                if np.isnan(current[k]):
+                    current[k] = _estimate(trial, k, trial_size[k], now, 0.0, deadline, rules)
+                added = _estimate(trial, k, trial_size[k], now, work[t], deadline, rules) - current[k]
+                if added < least - 1e-9 * work[t] * rules.costs[0]:
+                    best, least = k, added
+                tried_idle |= trial_size[k] == 0
+            if best < 0:
+                break
+            trial_size[best] = _insert(trial, best, trial_size[best], work[t], deadline, tasks[t])
+            room[best], current[best] = _room(trial, best, trial_size[best], now, deadline, rules), np.nan
+        if best < 0:
+            continue
+        for t in range(firsts[job], firsts[job + 1]):
+            accepted[tasks[t]] = True
+        for k in range(len(since)):
+            if trial_size[k] > held_size[k]:
+                count = _record(held, k, held_size[k], since[k], now, rules, rows, count)
+                held_size[k], since[k] = _copy(trial, k, 0, trial_size[k], held, k), now
+    return count
+
+
+_admit = kernel(_admit_all, _nrt=False)

@@ -1,0 +1,167 @@
+from fractions import Fraction as F
+from itertools import accumulate
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+
+import wattbook as wb
+from cases import jobs, seeds
+from wattbook import dvs
+
+VARIANTS = [f"{name}-{voltage}" for name in ("edf", "pshare") for voltage in ("dvs", "max", "min")]
+LEVELS = {F(9 + 2 * i, 10): F(4 + 2 * i, 10) for i in range(4)}
+EXAMPLE = jobs((0, 1, 1), (0, 2, 1), (0, 2, 1), deadline=[4, 6, 10])
+
+
+def processors(count):
+    """With α = 1, so that joules are Σ V²·work."""
+    return wb.read_cluster("dvs").with_servers(count=count, peak_w=2.25, levels=dvs.levels(4))
+
+
+def play(queue, now, until, shared, levels, finished):
+    """Run a queue of (deadline, number, work left) exactly. Returns what is left and the energy, or None if late."""
+    energy = 0
+    while queue and now < until:
+        rates = [work / (due - now) for due, _, work in queue]
+        sums = accumulate(work for _, _, work in queue)
+        need = (
+            sum(rates)
+            if shared
+            else max(total / (task[0] - now) for total, task in zip(sums, queue, strict=True))
+        )
+        if need > max(levels.values()):
+            return None
+        volts = min(v for v, speed in levels.items() if speed >= need)
+        rates = [levels[volts] * (rate / need if shared else i == 0) for i, rate in enumerate(rates)]
+        step = min([until - now] + [task[2] / rate for task, rate in zip(queue, rates, strict=True) if rate])
+        now, energy = now + step, energy + volts**2 * levels[volts] * step
+        queue = [(due, n, work - rate * step) for (due, n, work), rate in zip(queue, rates, strict=True)]
+        finished |= {n: now for _, n, work in queue if work == 0}
+        queue = [task for task in queue if task[2]]
+    return queue, energy
+
+
+def exact(tasks, count, variant):
+    """Slide 17 in fractions. Returns each accepted task's finishing time, and the energy."""
+    shared, never = variant.startswith("pshare"), F(10**9)
+    levels = dict(list(LEVELS.items())[{"dvs": slice(4), "max": slice(3, 4), "min": slice(1)}[variant[-3:]]])
+    held, finished, energy = [(0, [])] * count, {}, 0
+    for _, job in tasks.groupby("job"):
+        now, placed = F(int(job.submit.iloc[0])), set()
+        trial = [play(queue, since, now, shared, levels, {})[0] for since, queue in held]
+        for n, task in job.iterrows():
+            options = [sorted([*queue, (F(int(task.deadline)), n, F(int(task.duration)))]) for queue in trial]
+            costs = [
+                [play(q, now, never, shared, levels, {}) for q in pair]
+                for pair in zip(trial, options, strict=True)
+            ]
+            added = [(new[1] - old[1], k) for k, (old, new) in enumerate(costs) if new]
+            if not added:
+                placed = set()
+                break
+            k = min(added)[1]
+            trial[k] = options[k]
+            placed.add(k)
+        for k in placed:
+            energy += play(held[k][1], held[k][0], now, shared, levels, finished)[1]
+            held[k] = now, trial[k]
+    return finished, energy + sum(
+        play(queue, since, never, shared, levels, finished)[1] for since, queue in held
+    )
+
+
+def small_case(seed, count):
+    rng = np.random.default_rng(seed)
+    job = np.arange(count).repeat(rng.integers(1, 4, count))
+    submit = rng.integers(0, 4, count).cumsum()
+    due = submit + rng.choice([2, 5, 10, 20, 90], count)
+    columns = {
+        "submit": submit[job],
+        "duration": rng.integers(1, 5, len(job)),
+        "cores": 1,
+        "deadline": due[job],
+        "job": job,
+    }
+    return pd.DataFrame(columns), int(rng.integers(1, 4))
+
+
+def check(tasks, count, variant):
+    run, (finished, energy) = wb.simulate(tasks, processors(count), variant), exact(tasks, count, variant)
+    ends = run.schedule.placements.groupby("task").end.max()
+    assert ends.to_dict() == pytest.approx({n: float(time) for n, time in finished.items()}, rel=1e-9)
+    assert run.summary().total_kwh * 3.6e6 == pytest.approx(float(energy), rel=1e-9)
+    assert run.summary().bound_kwh <= run.summary().total_kwh * (1 + 1e-9)
+    assert wb.audit(run.schedule, tasks, run.cluster) == []
+    return list(ends), run.summary().total_kwh * 3.6e6
+
+
+def test_the_worked_examples():
+    ends, energy = check(EXAMPLE.assign(job=range(3)), 1, "edf-dvs")
+    assert [*ends, energy] == pytest.approx([5 / 3, 5, 10, 5.25], rel=1e-12)
+    ends, energy = check(EXAMPLE.assign(job=range(3)), 1, "pshare-dvs")
+    assert [*ends, energy] == pytest.approx([47 / 12, 5.712709, 7.685312, 7.238384], abs=1e-6)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@given(seeds)
+def test_agrees_with_exact_arithmetic(variant, seed):
+    # Under proportional share the fractions double in length with each event, so its cases are smaller.
+    check(*small_case(seed, 5 if variant.startswith("pshare") else 14), variant)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("origin", [0, 1.7e9])
+def test_no_deadline_is_missed_and_a_rejected_job_leaves_no_trace(variant, origin):
+    tasks = wb.generate_bags(400, 120, seed=3, reference_speed=0.3).eval(
+        f"submit = submit + {origin}\ndeadline = deadline + {origin}"
+    )
+    schedule = wb.simulate(tasks, "dvs", variant).schedule
+    kept = (schedule.outcomes.outcome == "completed").to_numpy()
+    assert 0 < kept.mean() < 1
+    assert set(tasks.job[kept]).isdisjoint(tasks.job[~kept])
+    assert (schedule.placements.end <= tasks.deadline.to_numpy()[schedule.placements.task]).all()
+    assert wb.audit(schedule, tasks, wb.read_cluster("dvs")) == []
+    alone = wb.simulate(tasks[kept], "dvs", variant).schedule.placements
+    both = [
+        rows.sort_values(["server", "start", "task"]).drop(columns="task").to_numpy()
+        for rows in (alone, schedule.placements)
+    ]
+    np.testing.assert_allclose(*both, rtol=1e-9)
+
+
+@given(seeds)
+def test_a_speed_needed_exactly_at_a_level_stays_there(seed):
+    rng = np.random.default_rng(seed)
+    speed, work, start = rng.choice([0.4, 0.6, 0.8, 1.0]), rng.uniform(0.1, 900, 4), rng.uniform(0, 1000)
+    tasks = jobs(*[(start, w, 1) for w in work], deadline=start + work.cumsum() / speed)
+    assert list(wb.simulate(tasks, processors(1), "edf-dvs").schedule.placements.speed) == [speed] * 4
+
+
+def test_the_audit_knows_the_levels():
+    schedule = wb.simulate(EXAMPLE, processors(1), "pshare-dvs").schedule
+    schedule.placements.loc[0, "speed"] = 0.7
+    faults = " ".join(wb.audit(schedule, EXAMPLE, processors(1)))
+    assert "not a level" in faults
+    assert "two speeds" in faults
+
+
+def test_the_model():
+    assert dvs.levels(3) == {0.9: 0.4, 1.2: 0.7, 1.5: 1.0}
+    assert list(dvs.lowest_level(np.array([0, 0.1 + 0.3, 0.41, 1.1]), np.array([0.4, 1.0]))) == [0, 0, 1, 2]
+    assert dvs.energy(2.0, 7) / dvs.energy(5.0, 7) == pytest.approx(0.16)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "cluster", "message"),
+    [
+        (EXAMPLE, "eats", "share their levels"),
+        (EXAMPLE.drop(columns="deadline"), "dvs", "needs a deadline"),
+        (EXAMPLE.assign(job=1), "dvs", "task 1 differs from the rest of its job"),
+        (EXAMPLE.assign(submit=5), "dvs", "task 0 has its deadline before"),
+    ],
+)
+def test_unsuitable_input_is_named(tasks, cluster, message):
+    with pytest.raises(wb.InputError, match=message):
+        wb.simulate(tasks, cluster, "edf-dvs")
