@@ -39,3 +39,10 @@ from .traces.specpower import read_specpower as read_specpower
 from .traces.timeseries import read_series as read_series
 from . import dvs as dvs
 from .traces.bags import generate_bags as generate_bags
+from . import forecast as forecast
+from .traces.google_usage import read_usage as read_usage
+from .traces.month import generate_month as generate_month
+from .traces.weather import generate_wind as generate_wind
+from . import workload as workload
+from .metering import overload as overload
+from .metering import power_over_time as power_over_time

@@ -8,7 +8,7 @@ import pandas as pd
 from wattbook import dvs, workload
 from wattbook.cluster import Cluster
 from wattbook.jit import kernel
-from wattbook.schedule import OUTCOMES, Schedule, Timeline, entry, floats, integers
+from wattbook.schedule import OUTCOMES, OVERFULL, Schedule, Timeline, entry, floats, integers, loads
 
 Check = tuple[str, np.ndarray, np.ndarray]  # a rule, whom each entry is about, and which entries break it
 TOLERANCE = 1e-9
@@ -59,6 +59,8 @@ def _work(schedule: Schedule, tasks: pd.DataFrame, servers: np.recarray) -> Iter
         *(floats(rows, name) for name in ("start", "end", "cores")),
     )
     submit, duration, wanted = (floats(tasks, name) for name in workload.REQUIRED)
+    if schedule.usage is not None:  # a task holds whole slots
+        duration = np.ceil(duration / workload.SLOT_S) * workload.SLOT_S
     speed = workload.column(rows, "speed", 1.0)
     completed, rejected = (schedule.outcomes.outcome.eq(name).to_numpy() for name in OUTCOMES[:2])
     deadline = workload.column(tasks, "deadline", np.inf)[task]
@@ -82,6 +84,17 @@ def _work(schedule: Schedule, tasks: pd.DataFrame, servers: np.recarray) -> Iter
 def _capacity(schedule: Schedule, tasks: pd.DataFrame, servers: np.recarray) -> Iterator[Check]:
     rows = schedule.placements
     task, server, cores = integers(rows, "task"), integers(rows, "server"), floats(rows, "cores")
+    if schedule.usage is not None:
+        yield (
+            "task {} does not start on a slot",
+            task,
+            (floats(rows, "start") - rows.start.min()) % workload.SLOT_S != 0,
+        )
+        over = np.zeros(len(servers), bool)
+        for _, _, used, _ in () if schedule.overbooks else loads(schedule):
+            over[used.server[used.cores > servers.cores[used.server] * (1 + OVERFULL)]] = True
+        yield "server {} is given more cores than it has", np.arange(len(servers)), over
+        return
     share = cores / floats(tasks, "cores")[task]
     for name in tasks.columns.intersection(["cores", "memory", "storage"]):
         held = workload.column(tasks, name, 0.0)[task] * share

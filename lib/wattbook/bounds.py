@@ -6,7 +6,7 @@ from wattbook.cluster import Cluster
 from wattbook.hardware import FAN, Hardware, Plant, curve_w, heat_removal_w
 from wattbook.jit import inlined, kernel
 from wattbook.metering import JOULES_PER_KWH
-from wattbook.schedule import Schedule, Timeline, entry, floats
+from wattbook.schedule import Schedule, Timeline, entry, floats, loads
 
 
 def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
@@ -17,7 +17,7 @@ def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
     Heat removal is convex, so that heat is cheapest spread evenly over the best number of modules.
     Switching and booting are taken to be free.
     """
-    hardware, placements = cluster.hardware(), schedule.placements
+    hardware = cluster.hardware()
     servers = hardware.servers
     _, firsts, counts = np.unique(servers.kind, return_index=True, return_counts=True)
     full = servers.cores[firsts] * servers.speed[firsts]
@@ -29,12 +29,12 @@ def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
     order = np.argsort(slopes)
     capacity = np.append(0, np.cumsum((full * counts)[order]))
     watts = np.append(0, np.cumsum((slopes * full * counts)[order]))
-    demand = floats(
-        placements.eval("cores * speed").to_frame("cores") if "speed" in placements else placements, "cores"
-    )
-    joules = _sweep(
-        schedule.timeline, demand, capacity, watts, slopes[order], hardware.plant, hardware.modules
-    )
+    joules = 0.0
+    for _, _, rows, changes in loads(schedule):
+        if schedule.overbooks:  # only what was served counts
+            rows = rows.assign(cores=rows.cores.clip(upper=servers.cores[rows.server]))
+        demand = floats(rows.assign(cores=rows.cores * rows.speed) if "speed" in rows else rows, "cores")
+        joules += _sweep(changes, demand, capacity, watts, slopes[order], hardware.plant, hardware.modules)
     sleep_w = servers.sleep_w.sum()
     resting_w = sleep_w + hardware.modules * heat_removal_w(sleep_w / hardware.modules, hardware.plant)
     return float(joules + resting_w * (schedule.end - schedule.start)) / JOULES_PER_KWH

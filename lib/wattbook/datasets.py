@@ -60,3 +60,20 @@ def alibaba_day(rows: int = 50_000, max_instances: int = 100) -> pd.DataFrame:
 def worldcup_file() -> Path:
     """Requests per minute to the 1998 World Cup's web site."""
     return find("requests", "worldcup98-per-minute.csv*")[0]
+
+
+def wind_file() -> Path:
+    """Ten-minute records of the four turbines at La Haute Borne."""
+    return find("wind", "la-haute-borne-data-2014-2015.csv*")[0]
+
+
+def turbine(name: str = "R80711") -> pd.DataFrame:
+    """`power_w` and wind `speed` in m/s of one turbine, every ten minutes of 2014 and 2015.
+
+    Gaps, which are under 1 % of the time, keep the value before them.
+    """
+    from wattbook.traces.timeseries import read_series
+
+    power = read_series(wind_file(), "power", "P_avg", "kW", where=name, max_gap_s=30 * DAY)
+    speed = read_series(wind_file(), "other", "Ws_avg", where=name, max_gap_s=30 * DAY)
+    return pd.DataFrame({"power_w": power, "speed": speed}).ffill().asfreq("10min", method="ffill")

@@ -3,31 +3,67 @@
 import numpy as np
 import pandas as pd
 
+from wattbook import series
 from wattbook.cluster import Cluster
 from wattbook.errors import InputError
 from wattbook.hardware import Hardware, heat_removal_w, server_w
 from wattbook.jit import kernel
-from wattbook.schedule import Schedule, Timeline, entry, floats, integers, timeline
+from wattbook.schedule import OVERFULL, Schedule, Timeline, entry, floats, integers, loads, timeline
 
 JOULES_PER_KWH = 3.6e6
 MAX_STEPS = 10_000_000
 # What the sweep gives for each step of time: integrals over seconds, then the highest power.
-SERVER, COOLING, TRANSITION, BUSY, AWAKE, PEAK = range(6)
+SERVER, COOLING, TRANSITION, BUSY, AWAKE, UNSERVED, OVERLOADED, RENEWABLE, PEAK = range(9)
 
 
-def meter(schedule: Schedule, cluster: Cluster) -> pd.Series:
-    """Energy of servers, cooling and switching over the schedule's window, their sum, and the peak power."""
-    (sums,) = _integrate(schedule, cluster, np.array([schedule.start, schedule.end], float))
-    server, cooling, transition = sums[[SERVER, COOLING, TRANSITION]] / JOULES_PER_KWH
-    return pd.Series(
-        {
-            "server_kwh": server,
-            "cooling_kwh": cooling,
-            "transition_kwh": transition,
-            "total_kwh": server + cooling + transition,
-            "peak_w": sums[PEAK],
+def meter(
+    schedule: Schedule,
+    cluster: Cluster,
+    carbon: pd.Series | None = None,
+    price: pd.Series | None = None,
+    supply: pd.Series | None = None,
+) -> pd.Series:
+    """Energy of servers, cooling and switching over the schedule's window, their sum, and the peak power.
+
+    A renewable `supply` in W splits the total into renewable and grid energy, and what is left is curtailed.
+    `carbon` in g/kWh and `price` per kWh apply to grid energy. Switching takes no time, so it is never renewable.
+    """
+    given = {
+        name: series.over(s, schedule.start, schedule.end)
+        for name, s in (("carbon", carbon), ("price", price), ("supply", supply))
+        if s is not None
+    }
+    edges = np.unique(np.concatenate([[schedule.start, schedule.end], *(own for own, _ in given.values())]))
+    values = {name: v[np.searchsorted(own, edges[:-1], "right") - 1] for name, (own, v) in given.items()}
+    sums = integrate(schedule, cluster, edges, values.get("supply"))
+    kwh = sums / JOULES_PER_KWH
+    server, cooling, transition, renewable = kwh[:, [SERVER, COOLING, TRANSITION, RENEWABLE]].sum(axis=0)
+    grid = kwh[:, : TRANSITION + 1].sum(axis=1) - kwh[:, RENEWABLE]
+    found = {
+        "server_kwh": server,
+        "cooling_kwh": cooling,
+        "transition_kwh": transition,
+        "total_kwh": server + cooling + transition,
+    }
+    found |= {
+        "peak_w": sums[:, PEAK].max(initial=0),
+        "pue": found["total_kwh"] / (server + transition) if server else 1.0,
+    }
+    if "carbon" in values:
+        found["carbon_kg"] = grid @ values["carbon"] / 1000
+    if "price" in values:
+        found["cost"] = grid @ values["price"]
+    if "supply" in values:
+        offered = values["supply"] @ np.diff(edges) / JOULES_PER_KWH
+        found |= {"renewable_kwh": renewable, "grid_kwh": grid.sum(), "curtailed_kwh": offered - renewable}
+    if schedule.usage is not None:
+        served, unserved, overloaded = (sums[:, [BUSY, UNSERVED, OVERLOADED]].sum(axis=0) / 3600).tolist()
+        found |= {
+            "core_hours": served - unserved,
+            "unserved_core_hours": unserved,
+            "overloaded_server_hours": overloaded,
         }
-    )
+    return pd.Series(found)
 
 
 def power_over_time(schedule: Schedule, cluster: Cluster, step_s: float = 60.0) -> pd.DataFrame:
@@ -37,29 +73,54 @@ def power_over_time(schedule: Schedule, cluster: Cluster, step_s: float = 60.0) 
         raise InputError(f"step_s must be above zero and give at most {MAX_STEPS:,} steps, not {step_s}")
     starts = schedule.start + step_s * np.arange(np.ceil(span / step_s))
     edges = np.append(starts[starts < schedule.end], schedule.end)
-    means = _integrate(schedule, cluster, edges)[:, : AWAKE + 1] / np.diff(edges)[:, None]
-    names = ["server_w", "cooling_w", "transition_w", "busy_cores", "awake_servers"]
+    means = integrate(schedule, cluster, edges)[:, : OVERLOADED + 1] / np.diff(edges)[:, None]
+    names = [
+        "server_w",
+        "cooling_w",
+        "transition_w",
+        "busy_cores",
+        "awake_servers",
+        "unserved_cores",
+        "overloaded_servers",
+    ]
     table = pd.DataFrame(means, pd.Index(edges[:-1], name="time"), names)
     table.insert(3, "total_w", table[names[:3]].sum(axis=1))
     return table
 
 
-def _integrate(schedule: Schedule, cluster: Cluster, edges: np.ndarray) -> np.ndarray:
-    hardware, placements, states = cluster.hardware(), schedule.placements, schedule.states
-    placed, woken = integers(placements, "server"), integers(states, "server")
-    for servers in (placed, woken):
+def overload(schedule: Schedule, cluster: Cluster) -> pd.Series:
+    """For each server that is ever used, the share of the window in which it is asked for more than it has."""
+    cores, seconds = cluster.hardware().servers.cores, np.zeros(cluster.size)
+    for _, _, rows, _ in loads(schedule) if schedule.usage is not None else ():
+        over = rows[rows.cores > cores[rows.server] * (1 + OVERFULL)]
+        inside = np.diff(over[["start", "end"]].clip(schedule.start, schedule.end))[:, 0]
+        seconds += np.bincount(over.server, inside, cluster.size)
+    return pd.Series(seconds / (schedule.end - schedule.start)).rename_axis("server")[
+        np.unique(schedule.placements.server)
+    ]
+
+
+def integrate(
+    schedule: Schedule, cluster: Cluster, edges: np.ndarray, supply_w: np.ndarray | None = None
+) -> np.ndarray:
+    """A row of integrals for each step between the edges."""
+    hardware, states = cluster.hardware(), schedule.states
+    for servers in (integers(schedule.placements, "server"), woken := integers(states, "server")):
         if len(servers) and not 0 <= servers.min() <= servers.max() < cluster.size:
             raise InputError(f"the schedule names a server outside this cluster's 0 to {cluster.size - 1}")
-    sums = np.zeros((len(edges) - 1, PEAK + 1))
-    if len(sums):
-        cores = load = floats(placements, "cores")
-        if "speed" in placements:
-            load = floats(
-                pd.DataFrame({"load": cores * cluster.level_costs(placed, floats(placements, "speed"))}),
-                "load",
-            )
-        switches = timeline(floats(states, "wake"), floats(states, "sleep"))
-        _sweep(schedule.timeline, placed, cores, load, switches, woken, hardware, edges, sums)
+    sums, switches = (
+        np.zeros((len(edges) - 1, PEAK + 1)),
+        timeline(floats(states, "wake"), floats(states, "sleep")),
+    )
+    supply_w = np.zeros(len(sums)) if supply_w is None else np.array(supply_w, float)
+    for start, end, rows, changes in loads(schedule):
+        if max(start, edges[0]) < min(end, edges[-1]):
+            placed, cores = integers(rows, "server"), floats(rows, "cores")
+            if "speed" in rows:
+                rows = rows.assign(cores=cores * cluster.level_costs(placed, floats(rows, "speed")))
+            first, stop = max(np.searchsorted(edges, start, "right") - 1, 0), np.searchsorted(edges, end)
+            steps = edges[first : stop + 1].clip(start, end), supply_w[first:stop], sums[first:stop]
+            _sweep(changes, placed, cores, floats(rows, "cores"), switches, woken, hardware, *steps)
     return sums
 
 
@@ -73,6 +134,7 @@ def _sweep(
     woken: np.ndarray,
     hardware: Hardware,
     edges: np.ndarray,
+    supply_w: np.ndarray,
     sums: np.ndarray,
 ) -> None:
     """Walk through changes of load and of state in order of time, adding power × time to each step.
@@ -99,6 +161,8 @@ def _sweep(
     resting_w, resting_cooling_w = heat.sum(), cooled.sum()
     all_w, all_cooling_w, all_busy, all_awake = resting_w, resting_cooling_w, 0.0, 0
 
+    excess, overloaded = 0.0, 0
+
     now, step, i, j = edges[0], 0, 0, 0
     while True:
         next_change = changes.time[i] if i < len(changes.time) else np.inf
@@ -110,6 +174,10 @@ def _sweep(
             sums[step, COOLING] += all_cooling_w * (until - now)
             sums[step, BUSY] += all_busy * (until - now)
             sums[step, AWAKE] += all_awake * (until - now)
+            sums[step, RENEWABLE] += min(all_w + all_cooling_w, supply_w[step]) * (until - now)
+            if overloaded:
+                sums[step, UNSERVED] += excess * (until - now)
+                sums[step, OVERLOADED] += overloaded * (until - now)
             sums[step, PEAK] = max(sums[step, PEAK], all_w + all_cooling_w)
             now = until
             step += until == edges[step + 1] and step + 1 < len(sums)
@@ -120,7 +188,11 @@ def _sweep(
             row, sign = entry(changes, i)
             s, i = placed[row], i + 1
             tasks[s] += sign
-            busy[s] = busy[s] + sign * load[row] if tasks[s] else 0.0
+            before, full = busy[s], servers[s].cores * (1 + OVERFULL)
+            busy[s] = before + sign * load[row] if tasks[s] else 0.0
+            if max(before, busy[s]) > full:
+                overloaded += int(busy[s] > full) - int(before > full)
+                excess = excess + max(busy[s], full) - max(before, full) if overloaded else 0.0
             all_busy += sign * cores[row]
         else:
             row, sign = entry(switches, j)

@@ -22,6 +22,13 @@ LABELS = {
     "bound_kwh": "lower bound, kWh",
     "excess": "above the bound, %",
     "peak_w": "peak power, W",
+    "pue": "PUE",
+    "renewable_kwh": "renewable, kWh",
+    "grid_kwh": "from the grid, kWh",
+    "curtailed_kwh": "curtailed, kWh",
+    "carbon_kg": "carbon, kg",
+    "cost": "cost, in the price's money",
+    "unserved_core_hours": "unserved, core hours",
 }
 
 

@@ -1,5 +1,6 @@
 """A schedule: what a policy decided, with nothing about energy."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from wattbook.jit import inlined, kernel
+from wattbook.workload import SLOT_S, Profiles
 
 OUTCOMES = ["completed", "rejected", "interrupted"]
 COMPLETED, REJECTED, INTERRUPTED = range(3)
+OVERFULL = 1e-7  # a server is overloaded beyond this share over its cores: profiles have single precision
 
 
 class Timeline(NamedTuple):
@@ -37,6 +40,9 @@ class Schedule:
         `wake` and `ready` are -inf for a server awake from the outset, and `sleep` is inf if it never does.
     outcomes
         ``outcome`` (completed, rejected or interrupted) and ``wait_s``, in the workload's order.
+
+    With `usage`, tasks start on slots and use what the workload's profiles say, not their `cores`.
+    A schedule that `overbooks` may ask more of a server than it has.
     """
 
     placements: pd.DataFrame
@@ -44,6 +50,8 @@ class Schedule:
     outcomes: pd.DataFrame
     start: float
     end: float
+    usage: Profiles | None = None
+    overbooks: bool = False
 
     @property
     def timeline(self) -> Timeline:
@@ -54,6 +62,57 @@ class Schedule:
         if "_sorted" not in vars(self) or not vars(self)["_sorted"][0].equals(times):
             vars(self)["_sorted"] = times, timeline(floats(times, "start"), floats(times, "end"))
         return vars(self)["_sorted"][1]
+
+
+class Loads(NamedTuple):
+    """What servers are asked for in a stretch of time: rows of ``server, start, end, cores``, and their timeline."""
+
+    start: float
+    end: float
+    rows: pd.DataFrame
+    timeline: Timeline
+
+
+def loads(schedule: Schedule, chunk: int = 2_000_000) -> Iterator[Loads]:
+    """The placements themselves, or with profiles a row per busy server and slot, about `chunk` rows at a time."""
+    rows = schedule.placements
+    if schedule.usage is None or rows.empty:
+        yield Loads(-np.inf, np.inf, rows, schedule.timeline)
+        return
+    origin, server, task = rows.start.min(), integers(rows, "server"), integers(rows, "task")
+    first, stop = (
+        np.rint((floats(rows, name) - origin) / SLOT_S).astype(np.int64) for name in ("start", "end")
+    )
+    width = max(chunk // (server.max() + 1), 1)
+    for low in range(0, stop.max(), width):
+        grid = np.zeros((server.max() + 1, width))
+        _add_profiles(grid, low, server, task, first, stop, *schedule.usage)
+        slot, busy = np.nonzero(grid.T)
+        start = origin + SLOT_S * (low + slot)
+        table = pd.DataFrame(
+            {"server": busy, "start": start, "end": start + SLOT_S, "cores": grid[busy, slot]}, copy=False
+        )
+        begins, ends = origin + SLOT_S * low, origin + SLOT_S * (low + width)
+        changes = timeline(floats(table, "start"), floats(table, "end"))
+        yield Loads(begins if low else -np.inf, ends if low + width < stop.max() else np.inf, table, changes)
+
+
+@kernel
+def _add_profiles(
+    grid: np.ndarray,
+    low: int,
+    server: np.ndarray,
+    task: np.ndarray,
+    first: np.ndarray,
+    stop: np.ndarray,
+    offsets: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    for row in range(len(task)):
+        if first[row] < low + grid.shape[1] and stop[row] > low:
+            offset, length = offsets[task[row]], offsets[task[row] + 1] - offsets[task[row]]
+            for slot in range(max(first[row], low), min(stop[row], first[row] + length, low + grid.shape[1])):
+                grid[server[row], slot - low] += values[offset + slot - first[row]]
 
 
 def floats(table: pd.DataFrame, name: str) -> np.ndarray:
@@ -80,9 +139,11 @@ def outcome_table(codes: np.ndarray, wait_s: np.ndarray) -> pd.DataFrame:
 
 def timeline(starts: np.ndarray, ends: np.ndarray) -> Timeline:
     """Merge the starts and ends of intervals. At one instant starts come first, so no count goes negative."""
-    by_start = np.arange(len(starts)) if (starts[1:] >= starts[:-1]).all() else np.argsort(starts)
+    by_start, by_end = (
+        np.arange(len(t)) if (t[1:] >= t[:-1]).all() else np.argsort(t) for t in (starts, ends)
+    )
     merged = Timeline(np.empty(2 * len(starts)), np.empty(2 * len(starts), np.int32))
-    _merge(starts, ends, by_start, np.argsort(ends), *merged)
+    _merge(starts, ends, by_start, by_end, *merged)
     return merged
 
 

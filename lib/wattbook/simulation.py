@@ -1,7 +1,7 @@
 """Running policies and summing up what they did."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import signature
 from pathlib import Path
@@ -17,6 +17,7 @@ from wattbook.schedule import OUTCOMES, Schedule, floats
 from wattbook.scheduling import events, policies
 from wattbook.scheduling.policies import DEFAULT, PolicyLike
 
+SERIES = ["carbon", "price", "supply"]
 ClusterLike = Cluster | str | Path | dict[str, Any]
 
 
@@ -29,6 +30,7 @@ class Run:
     tasks: pd.DataFrame
     cluster: Cluster
     clairvoyant: bool = False
+    series: dict[str, pd.Series] = field(default_factory=dict)
 
     def summary(self) -> pd.Series:
         """Outcomes, work done, delay and energy, with the lower bound for that work."""
@@ -48,9 +50,11 @@ class Run:
         return pd.Series(head | counts | service | self._energy() | {"clairvoyant": self.clairvoyant})
 
     def _energy(self) -> dict[str, float]:
-        energy = metering.meter(self.schedule, self.cluster).to_dict()
-        peak_w = energy.pop("peak_w")
-        return energy | {"bound_kwh": bounds.energy_bound(self.schedule, self.cluster), "peak_w": peak_w}
+        energy = metering.meter(self.schedule, self.cluster, **self.series).to_dict()
+        first = {
+            name: energy.pop(name) for name in ("server_kwh", "cooling_kwh", "transition_kwh", "total_kwh")
+        }
+        return first | {"bound_kwh": bounds.energy_bound(self.schedule, self.cluster)} | energy
 
     def power(self, step_s: float = 60.0) -> pd.DataFrame:
         """Mean power, busy cores and awake servers in each step of time."""
@@ -75,6 +79,10 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
         a DataFrame of `n` and `start`. The first holds from the outset and the last to the end.
     ranking
         The servers in the order that patterns keep them awake; by default, by number.
+    carbon, price, supply
+        Series from `read_series`. They add carbon, cost and the renewable share to the summary.
+    start_at
+        A date or second at which to place the first submission, so that the run falls within the series.
     seed
         Seeds ``task.draw``, the uniform number that each task brings for policies that choose at random.
     compiled
@@ -83,10 +91,26 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
     cluster, chosen = read_cluster(cluster), policies.policy(policy)
     make = chosen.choose if chosen.own_kernel else partial(events.schedule, policy=chosen)
     known = [name for name, given in signature(make).parameters.items() if given.kind == given.KEYWORD_ONLY]
+    given = {name: options.pop(name) for name in SERIES if name in options}
+    given = {name: series for name, series in given.items() if series is not None}
+    if (start_at := options.pop("start_at", None)) is not None:
+        tasks = _moved(tasks, start_at)
     if strange := (options.keys() | getattr(make, "keywords", {}).keys()) - set(known):
-        raise unknown(f"option of {chosen.name}:", strange.pop(), known)
-    schedule = make(tasks, cluster, **options)
-    return Run(chosen.name, schedule, tasks.copy(deep=False), cluster, events.is_clairvoyant(tasks, chosen))
+        raise unknown(f"option of {chosen.name}:", strange.pop(), [*known, *SERIES, "start_at"])
+    schedule = make(tasks, cluster, **options, **{name: given[name] for name in given if name in known})
+    return Run(
+        chosen.name, schedule, tasks.copy(deep=False), cluster, policies.is_clairvoyant(tasks, chosen), given
+    )
+
+
+def _moved(tasks: pd.DataFrame, start_at: Any) -> pd.DataFrame:
+    from wattbook.traces.spelling import unix_time
+
+    workload.check(tasks)
+    first, new = tasks["submit"].min(), unix_time(start_at)
+    return tasks.assign(
+        **{name: tasks[name] - first + new for name in ("submit", "deadline") if name in tasks}
+    )
 
 
 def compare(

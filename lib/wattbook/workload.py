@@ -2,17 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from wattbook.errors import InputError
 
 MAX_TASKS = 50_000_000
 MAX_SECONDS = 1e10  # 317 years: room for Unix times in seconds, but not in milliseconds
 
+SLOT_S = 300.0  # the step of a `usage` profile
+
 REQUIRED = ["submit", "duration", "cores"]
 NUMERIC = [*REQUIRED, "estimate", "memory", "storage", "deadline", "timeout", "priority"]
+NUMERIC += ["latency", "use", "use_estimate"]
 LABELS = ["job", "user"]
 
 
@@ -58,6 +63,37 @@ def column(tasks: pd.DataFrame, name: str, default: float | np.ndarray) -> np.nd
     return np.broadcast_to(
         values if name in REQUIRED else np.where(np.isnan(values), default, values), len(tasks)
     )
+
+
+class Profiles(NamedTuple):
+    """The cores that task t uses in each slot of its run are ``values[offsets[t]:offsets[t + 1]]``."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+    def column(self) -> pd.api.extensions.ExtensionArray:
+        """As a workload's `usage` column, without a copy."""
+        return pd.arrays.ArrowExtensionArray(pa.LargeListArray.from_arrays(self.offsets, self.values))
+
+
+def profiles(tasks: pd.DataFrame) -> Profiles:
+    """The `usage` column: a list per task, a value per slot. Without it, tasks use `use` or else `cores` throughout."""
+    slots = np.ceil(tasks["duration"].to_numpy(float) / SLOT_S).astype(np.int64)
+    if "usage" not in tasks:
+        if slots.sum() > 20 * MAX_TASKS:
+            raise InputError(f"the tasks run for {slots.sum():,} slots, over the limit of {20 * MAX_TASKS:,}")
+        use = column(tasks, "use", column(tasks, "cores", np.nan)).astype(np.float32)
+        return Profiles(np.append(0, slots.cumsum()), np.broadcast_to(use.repeat(slots), slots.sum()))
+    lists = pa.array(tasks["usage"], pa.large_list(pa.float32()))
+    lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
+    found = Profiles(
+        lists.offsets.to_numpy() - lists.offsets[0].as_py(), lists.flatten().to_numpy(zero_copy_only=False)
+    )
+    if (wrong := np.diff(found.offsets) != slots).any():
+        raise InputError(f"task {wrong.argmax()}: usage needs a value for each {SLOT_S:g} s of its duration")
+    if not 0 <= found.values.min(initial=0) <= found.values.max(initial=0) < np.inf:
+        raise InputError("usage must be finite, and zero or more")
+    return found
 
 
 def note_left_out(tasks: pd.DataFrame, source: str, omissions: Iterable[tuple[str, int, float]]) -> None:

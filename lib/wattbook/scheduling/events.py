@@ -13,7 +13,7 @@ from wattbook.schedule import Schedule, outcome_table
 from wattbook.scheduling import engine, heap, interface
 from wattbook.scheduling.compiling import MUST_RETURN, compiled_run
 from wattbook.scheduling.fleet import STINT, Fleet, grains
-from wattbook.scheduling.policies import BLIND, Policy, line_in
+from wattbook.scheduling.policies import Policy, line_in
 
 QUEUES = ["fifo", "priority"]
 Awake: TypeAlias = str | pd.DataFrame
@@ -165,13 +165,4 @@ def _tables(tasks: engine.Tasks, fleet: Fleet, books: engine.Books, on_demand: b
         states["sleep"] = states.sleep.clip(upper=end)
     return Schedule(
         pd.DataFrame(rows, copy=False), states, outcome_table(books.outcome, books.wait), start, end
-    )
-
-
-def is_clairvoyant(tasks: pd.DataFrame, policy: Policy) -> bool:
-    """Whether the policy may have read a true duration in place of a missing estimate."""
-    return (
-        policy.own_kernel
-        or policy.choose not in BLIND
-        and ("estimate" not in tasks or bool(tasks["estimate"].isna().any()))
     )

@@ -9,6 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from wattbook.errors import InputError, PolicyError, unknown
 from wattbook.scheduling import classic, eats, interface, pcpb
 
@@ -30,6 +32,7 @@ OWN_KERNEL: dict[str, tuple[str, dict[str, Any]]] = {
     for name in ("edf", "pshare")
     for voltage in ("dvs", "max", "min")
 }
+OWN_KERNEL |= {name: ("wind", {"method": name}) for name in ("original", "cb", "cp-a", "n-cp-a")}
 BLIND = [
     interface.first_fit,
     classic.best_fit,
@@ -85,6 +88,13 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
     )
     name = name or (f"{key} ({changed})" if changed else key)
     return Policy(name, choose, tuple(map(_number, (defaults | settings).items())))
+
+
+def is_clairvoyant(tasks: pd.DataFrame, policy: Policy) -> bool:
+    """Whether the policy knows the future, or may have read a true duration in place of a missing estimate."""
+    if policy.own_kernel:
+        return getattr(policy.choose, "keywords", {}).get("method") not in ("original", "n-cp-a")
+    return policy.choose not in BLIND and ("estimate" not in tasks or bool(tasks["estimate"].isna().any()))
 
 
 def _number(setting: tuple[str, Any]) -> float:

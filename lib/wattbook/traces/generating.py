@@ -3,8 +3,6 @@
 Tasks come in bursts of siblings. Bursts are grouped by size, and in each group a Gaussian copula ties
 together the quantiles of size, cores, CPU time per task and the spread of durations among siblings.
 Arrivals follow the trace's share of bursts in each hour of the day.
-
-``python -m wattbook.traces.generating`` refits the bundled statistics to the real data.
 """
 
 import json
@@ -106,14 +104,3 @@ def _draw(group: dict[str, Any], count: int, rng: np.random.Generator) -> pd.Dat
     return pd.DataFrame(
         {name: np.interp(levels[:, i], LEVELS, group["quantiles"][name]) for i, name in enumerate(FEATURES)}
     )
-
-
-if __name__ == "__main__":
-    from wattbook import datasets
-
-    for name, credit, real in (
-        ("google", "Google cluster trace 2011, CC BY 4.0", datasets.google_tasks()),
-        ("alibaba", "Alibaba cluster trace 2018", datasets.alibaba_day()),
-    ):
-        text = json.dumps({"source": credit} | calibrate(real))
-        (BUNDLED / "calibration" / f"{name}.json").write_text(text + "\n", encoding="utf-8")

@@ -29,7 +29,8 @@ NAMES = [
     "disk",
     "apart",
 ]
-NUMBERS = ["time", "job", "index", "event", "cpu"]
+NUMBERS = ["time", "job", "index", "event", "cpu", "class", "priority"]
+TRAITS = ["user", "latency", "priority"]
 SUBMIT, SCHEDULE, EVICT, FAIL, FINISH, KILL, LOST = range(7)
 AFTER_THE_TRACE = 9e12  # seconds; the trace stamps such events 2^63 - 1 microseconds
 # What is known of a task, which is also why it is left out.
@@ -45,7 +46,8 @@ REASONS = {
 }
 TASK = np.dtype(
     [(n, "f8") for n in ("submit", "duration", "cpu", "cpu_s")]
-    + [(n, "i8") for n in ("key", "rows", "stage")]
+    + [(n, "i8") for n in ("key", "rows")]
+    + [(n, "i4") for n in ("stage", "row", *TRAITS)]
 )
 INDEX_BITS = 24
 
@@ -68,15 +70,15 @@ def read(paths: list[Path], selection: Selection, cores_per_cpu: float = 32.0) -
     tasks, count = np.zeros(len(REASONS) + 1, TASK), len(REASONS) + 1
     tasks["stage"] = np.arange(count)
     (slots, running), now = _books(), 0.0
-    for path in paths:
-        for time, keys, event, cpu in _events(path, now):
-            if count + len(time) > len(tasks):
-                tasks.resize(int(1.25 * (count + len(time))), refcheck=False)
-            window = float(selection.start), float(selection.end)
-            count = _follow(
-                time, keys, event, cpu, selection.sampled(keys), window, slots, running, tasks, count
-            )
-            now = time[time < AFTER_THE_TRACE].max(initial=now)
+    for batch in events(paths):
+        if count + len(batch) > len(tasks):
+            tasks.resize(int(1.25 * (count + len(batch))), refcheck=False)
+        time, keys, event, cpu = (batch[name].to_numpy() for name in ("time", "key", "event", "cpu"))
+        window, before = (float(selection.start), float(selection.end)), count
+        count = _follow(time, keys, event, cpu, selection.sampled(keys), window, slots, running, tasks, count)
+        for name in TRAITS:
+            tasks[name][before:count] = batch[name].to_numpy()[tasks["row"][before:count]]
+        now = time[time < AFTER_THE_TRACE].max(initial=now)
     _close(now, running, tasks)
     tasks = tasks[:count]
     tasks["stage"][(tasks["stage"] == DONE) & ~(tasks["cpu"] > 0)] = NO_REQUEST
@@ -85,35 +87,55 @@ def read(paths: list[Path], selection: Selection, cores_per_cpu: float = 32.0) -
         selection.omit(reason, tasks["rows"][gone].sum(), tasks["cpu_s"][gone].sum() * cores_per_cpu)
     tasks = tasks[tasks["stage"] == DONE]
     columns = {"cores": tasks["cpu"] * cores_per_cpu, "job": tasks["key"] >> INDEX_BITS}
+    columns |= {name: tasks[name] for name in TRAITS}
     yield pd.DataFrame({"submit": tasks["submit"], "duration": tasks["duration"], **columns})
 
 
-def _events(path: Path, now: float) -> Iterator[tuple[np.ndarray, ...]]:
-    if not (form := layout(delimited.head(path))):
-        raise InputError(f"{path}: not Google task_events rows, which have {len(NAMES)} cells")
-    spelling = Spelling()
-    for batch in delimited.batches(path, form, NUMBERS):
-        spelling.settle(batch, ["cpu"], form.separator)
-        spelling.decimal = spelling.decimal or "."
-        time, job, index, event, cpu = (spelling.numbers(batch, name) for name in NUMBERS)
-        time = time / 1e6
-        latest = np.maximum.accumulate(np.append(now, np.where(time < AFTER_THE_TRACE, time, 0)))
-        faults = {
-            "is not a task event": ~np.isin(event, range(9))
-            | ~((job >= 0) & (job < 2**39) & (index >= 0) & (index < 2**INDEX_BITS)),
-            "has a CPU request outside 0 to 1": (cpu < 0) | (cpu > 1),
-            "is earlier than the event before it; are the parts in order?": ~(time >= latest[:-1]),
-        }
-        for fault, rows in faults.items():
-            if rows.any():
-                raise InputError(f"{batch.place(rows.argmax())}: the row {fault}")
-        now = latest[-1]
-        yield (
-            time,
-            job.astype(np.int64) << INDEX_BITS | index.astype(np.int64),
-            event.astype(np.int64),
-            np.nan_to_num(cpu),
-        )
+def events(paths: list[Path]) -> Iterator[pd.DataFrame]:
+    """Checked events, a batch at a time: ``time, key, event, cpu, latency, priority, user``.
+
+    Latency is 0 (low) for Google's class 0, 1 for class 1, and 2 (high) for classes 2 and 3. Priority is
+    turned round so that 1 goes first. Users are numbered as they appear.
+    """
+    now, users = 0.0, dict[str, int]()
+    for path in paths:
+        if not (form := layout(delimited.head(path))):
+            raise InputError(f"{path}: not Google task_events rows, which have {len(NAMES)} cells")
+        spelling = Spelling()
+        for batch in delimited.batches(path, form, [*NUMBERS, "user"]):
+            spelling.settle(batch, ["cpu"], form.separator)
+            spelling.decimal = spelling.decimal or "."
+            time, job, index, event, cpu, level, priority = (
+                spelling.numbers(batch, name) for name in NUMBERS
+            )
+            time = time / 1e6
+            latest = np.maximum.accumulate(np.append(now, np.where(time < AFTER_THE_TRACE, time, 0)))
+            named = (job >= 0) & (job < 2**39) & (index >= 0) & (index < 2**INDEX_BITS)
+            faults = {
+                "is not a task event": ~np.isin(event, range(9)) | ~named,
+                "has a CPU request outside 0 to 1": (cpu < 0) | (cpu > 1),
+                "is earlier than the event before it; are the parts in order?": ~(time >= latest[:-1]),
+            }
+            for fault, rows in faults.items():
+                if rows.any():
+                    raise InputError(f"{batch.place(rows.argmax())}: the row {fault}")
+            now, names = latest[-1], batch.table["user"].combine_chunks().dictionary_encode()
+            numbers = np.array(
+                [users.setdefault(name, len(users)) for name in names.dictionary.to_pylist()], int
+            )
+            columns = {
+                "time": time,
+                "key": task_key(job, index),
+                "event": event.astype(int),
+                "cpu": np.nan_to_num(cpu),
+            }
+            traits = {"latency": np.nan_to_num(level).clip(0, 2), "priority": 12 - np.nan_to_num(priority)}
+            yield pd.DataFrame(columns | traits | {"user": numbers[names.indices.to_numpy()]}, copy=False)
+
+
+def task_key(job: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """One number for a task."""
+    return job.astype(np.int64) << INDEX_BITS | index.astype(np.int64)
 
 
 _RUN = numba.types.Tuple((numba.float64, numba.float64, numba.int64))
@@ -149,6 +171,7 @@ def _follow(
         else:
             slot = slots[key] = count
             count += 1
+            tasks[slot].row = i
             tasks[slot].key, tasks[slot].submit, tasks[slot].cpu = key, time[i], cpu[i]
         task, ran_s = tasks[slot], -1.0
         task.rows += 1
