@@ -5,14 +5,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: reproduce test benchmark figures
+.PHONY: reproduce lab test benchmark figures labs
 
 reproduce: $(READY)
 	$(BIN)/wattbook reproduce $(ARGS)
 
+lab: $(READY)
+	$(BIN)/wattbook lab $(ARGS)
+
+labs: $(READY)
+	cd teaching && PATH="$(CURDIR)/$(BIN):$$PATH" nbgrader generate_assignment --force --no-db "*"
+	cp teaching/release/*/*.ipynb notebooks/labs/
+
 test: $(READY)
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check lib tests notebooks
+	$(BIN)/ruff format --check lib tests teaching/source notebooks/papers
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 $(ARGS)
 
@@ -31,6 +38,6 @@ ifneq ($(CONDA),)
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 else
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[test]"
+	$(BIN)/python -m pip install --quiet --editable ".[test,teach,dask]"
 endif
 	touch $@

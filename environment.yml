@@ -32,6 +32,10 @@ dependencies:
   - scipy>=1.14
   - seaborn-base>=0.13.2
   - tqdm>=4.66
+  # optional extras
+  - nbgrader>=0.9
+  - dask-core>=2024.1
+  - distributed>=2024.1
   # for tests and benchmarks
   - hypothesis
   - mpmath
@@ -39,4 +43,5 @@ dependencies:
   - pytest
   - pytest-xdist
   - ruff
+  - selenium
   - simpy

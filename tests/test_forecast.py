@@ -36,7 +36,7 @@ def test_a_wind_forecast_does_not_depend_on_later_wind_and_is_cached(monkeypatch
     calm = turbine.mul(turbine.index < cut, axis=0)
     pd.testing.assert_frame_equal(forecast.svr(calm, "2020-02-01", every=12)[:cut], first[:cut])
     errors = forecast.rmse(first, turbine.power_w)
-    assert errors.iloc[0] < errors.iloc[-1] < turbine.power_w.std()
+    assert errors.iloc[0] < min(errors.iloc[-1], turbine.power_w.std() / 2)
 
 
 def test_persistence_is_off_by_the_slope_times_the_horizon():

@@ -58,6 +58,19 @@ def reproduce(notebook: tuple[str, ...], data: str | None, quick: bool, out: Pat
 
 
 @wattbook.command()
+@click.argument("folder", type=PATH, default="wattbook-lab", metavar="[DIR]")
+@click.option("--no-launch", is_flag=True, help="Only copy the notebooks and compile.")
+def lab(folder: Path, no_launch: bool) -> None:
+    """Copy the notebooks to DIR (by default wattbook-lab) and open JupyterLab. Your edits are kept."""
+    from wattbook import teaching
+
+    teaching.prepare(folder)
+    click.echo(f"The notebooks are in {folder}")
+    if not no_launch:
+        sys.exit(teaching.launch(folder))
+
+
+@wattbook.command()
 @click.argument("dataset", nargs=-1)
 @click.option("--parts", type=click.IntRange(1, 500), help="How many parts of Google's trace.  [default: 14]")
 def fetch(dataset: tuple[str, ...], parts: int | None) -> None:

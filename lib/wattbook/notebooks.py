@@ -102,6 +102,7 @@ def execute(path: Path, executed: Path, parameters: dict[str, Any], progress: bo
                 if progress
                 else False,
                 request_save_on_cell_execute=False,
+                store_widget_state=False,
                 extra_arguments=["--log-level=ERROR"],
             )
         except papermill.PapermillExecutionError as error:

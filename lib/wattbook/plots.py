@@ -1,5 +1,7 @@
 """One style for every figure, and the kinds of plot that several notebooks draw."""
 
+import io
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -70,3 +72,85 @@ def bars(ax: Axes, table: pd.DataFrame, value: str, by: str = "policy", **labels
     ax.margins(x=0.14)
     ax.grid(axis="y", visible=False)
     ax.set(**labels)
+
+
+def explore(draw: Callable[..., Figure], **choices: Sequence) -> None:
+    """Show a slider per argument, starting at its middle choice, above the figure that `draw` returns.
+
+    The figure is an ordinary output, so it stays in a saved notebook, under papermill and in HTML.
+    """
+    import ipywidgets
+    from IPython.display import Image, display
+
+    options = {"continuous_update": False, "style": {"description_width": "9em"}, "layout": {"width": "26em"}}
+    sliders = {
+        name: ipywidgets.SelectionSlider(
+            options=list(values), index=len(values) // 2, description=name.replace("_", " "), **options
+        )
+        for name, values in choices.items()
+    }
+
+    def picture() -> Image:
+        drawn, png = draw(**{name: slider.value for name, slider in sliders.items()}), io.BytesIO()
+        drawn.savefig(png, dpi=90)
+        plt.close(drawn)
+        return Image(png.getvalue(), alt=drawn.get_suptitle())
+
+    display(ipywidgets.Box(list(sliders.values()), layout={"flex_flow": "row wrap"}))
+    shown = display(picture(), display_id=True)
+    for slider in sliders.values():
+        slider.observe(lambda _: shown.update(picture()), "value")
+
+
+def power(run: Any, ax: Axes | None = None) -> Axes:
+    """A run's power over time, by part."""
+    ax, span = ax or figure(height=2.8)[1], max(run.schedule.end - run.schedule.start, 1e-9)
+    table, (unit, seconds) = run.power(span / 600), _time_unit(span)
+    parts = {"servers": table.server_w, "cooling": table.cooling_w, "switching": table.transition_w}
+    parts = {name: watts / 1000 for name, watts in parts.items() if watts.any() or name == "servers"}
+    ax.stackplot(
+        (table.index - run.schedule.start) / seconds,
+        *parts.values(),
+        labels=list(parts),
+        colors=COLOURS,
+        step="post",
+    )
+    ax.set(xlabel=f"time from the first submission ({unit})", ylabel="power (kW)")
+    ax.set_title(run.policy, parse_math=False)
+    ax.legend()
+    return ax
+
+
+def occupancy(run: Any, ax: Axes | None = None) -> Axes:
+    """The share of cores held on each server that a run used, over time."""
+    ax, span = ax or figure(height=2.8)[1], max(run.schedule.end - run.schedule.start, 1e-9)
+    rows, steps, (unit, seconds) = run.schedule.placements, 600, _time_unit(span)
+    used, line = np.unique(rows.server, return_inverse=True)
+    band = line * min(len(used), 400) // max(len(used), 1)  # many servers share a line of the picture
+    share = rows.cores.to_numpy() / run.cluster.table().cores.to_numpy()[rows.server]
+    changes = np.zeros((band.max(initial=0) + 1, steps + 2))
+    for times, sign in ((rows.start, 1), (rows.end, -1)):
+        part, step = np.modf((times.to_numpy() - run.schedule.start) / span * steps)
+        np.add.at(changes, (band, step.astype(int)), sign * share * (1 - part))
+        np.add.at(changes, (band, step.astype(int) + 1), sign * share * part)
+    servers = np.bincount(np.arange(len(used)) * len(changes) // max(len(used), 1), minlength=1).clip(1)
+    held = 100 * changes.cumsum(axis=1)[:, :steps] / servers[:, None]
+    image = ax.imshow(
+        held,
+        "Blues",
+        aspect="auto",
+        origin="lower",
+        extent=(0, span / seconds, 0, max(len(used), 1)),
+        vmin=0,
+        vmax=100,
+        interpolation="none",
+    )
+    ax.figure.colorbar(image, ax=ax, label="cores held (%)")
+    ax.set(xlabel=f"time from the first submission ({unit})", ylabel="servers used, in order")
+    ax.set_title(run.policy, parse_math=False)
+    ax.grid(False)
+    return ax
+
+
+def _time_unit(span_s: float) -> tuple[str, float]:
+    return ("days", 86400) if span_s > 3 * 86400 else ("h", 3600) if span_s > 7200 else ("s", 1)

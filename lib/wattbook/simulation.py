@@ -60,6 +60,18 @@ class Run:
         """Mean power, busy cores and awake servers in each step of time."""
         return metering.power_over_time(self.schedule, self.cluster, step_s)
 
+    def plot_power(self, ax: Any = None) -> Any:
+        """Draw power over time."""
+        from wattbook import plots
+
+        return plots.power(self, ax)
+
+    def plot_occupancy(self, ax: Any = None) -> Any:
+        """Draw how full each server was over time."""
+        from wattbook import plots
+
+        return plots.occupancy(self, ax)
+
     def __repr__(self) -> str:
         return self.summary().to_string()
 

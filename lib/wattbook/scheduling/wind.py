@@ -41,13 +41,15 @@ def schedule(
     supply: pd.Series | None = None,
     forecast: pd.DataFrame | None = None,
     machine_w: float | None = None,
+    max_delay_s: float = np.inf,
     seed: int = 0,
 ) -> Schedule:
     """``original`` replays the `machine` column. ``cb`` and ``cp-a`` are clairvoyant; ``n-cp-a`` overbooks.
 
     ``cp-a`` knows the `supply` three hours ahead. ``n-cp-a`` has the `forecast`, by default persistence, and
     the columns `estimate` and `use_estimate`. Wind runs one machine for each `machine_w`: by default its peak
-    power with cooling. Once the series has ended, nothing is held back. Nothing here is random.
+    power with cooling. Once the series has ended, nothing is held back, nor is a task that has waited
+    `max_delay_s`, a limit that the paper does not have. Nothing here is random.
     """
     workload.check(tasks)
     hardware = cluster.hardware()
@@ -84,6 +86,7 @@ def schedule(
         green = np.minimum(np.minimum.accumulate(watts, axis=1) // each_w, size).astype(np.int64)
     arrivals = _arrivals(tasks, usage, slot, predicted, machine.cores)
     longest = int(max(np.diff(usage.offsets).max(initial=0), arrivals.slots.max(initial=0)))
+    patience = float(np.floor(max_delay_s / SLOT_S))
     horizon, done = max(slot.max(initial=0), len(green)) + longest + 1000, False
     while not done:  # how long the last tasks wait is found by trying
         if size * horizon > 4e9:
@@ -92,7 +95,9 @@ def schedule(
             )
         server, start, booked = np.full(len(tasks), -1), slot.copy(), np.zeros((1 + predicted, size, horizon))
         done, horizon = (
-            _place(arrivals, usage, green, predicted, machine.cores, longest, booked, server, start),
+            _place(
+                arrivals, usage, green, predicted, machine.cores, patience, longest, booked, server, start
+            ),
             2 * horizon,
         )
     return placed(tasks, usage, server, origin + SLOT_S * start, predicted)
@@ -189,6 +194,7 @@ def _place(
     green: np.ndarray,
     predicted: bool,
     cores: float,
+    patience: float,
     longest: int,
     booked: np.ndarray,
     server: np.ndarray,
@@ -227,15 +233,19 @@ def _place(
                 arrived[level] += 1
                 deferred[level] += 1
             capped = level == LOW and now < len(green)
-            if capped and not predicted and green[now, 0] < max(active, 1):
+            overdue = (
+                deferred[level] > firsts[level] and now - arrivals.slot[waiting[firsts[level]]] >= patience
+            )
+            if capped and not predicted and not overdue and green[now, 0] < max(active, 1):
                 continue
             stop, deferred[level] = deferred[level], firsts[level]
             for place in range(firsts[level], stop):
                 t, limit = waiting[place], size
                 slots, first = arrivals.slots[t], usage.offsets[t]
-                if capped and predicted:
+                held = capped and now - arrivals.slot[t] < patience
+                if held and predicted:
                     limit = max(high[now + slots - 1], green[now, AHEAD - 1])
-                elif capped:
+                elif held:
                     limit = green[now, min(slots, AHEAD) - 1]
                     limit *= limit >= active
                 need = arrivals.use[t] if predicted else np.float64(usage.values[first])
