@@ -65,7 +65,9 @@ def random_case(seed):
         {
             "submit": 10.0 * rng.integers(5, pick(8, 90), count),
             "duration": rng.choice([0, 10, 20, 50, 130, 400, 77.7], count),
-            "cores": rng.choice([0.1, 0.2, 0.3, 0.7, 1, 1, 2, 4, 9], count),
+            "cores": rng.choice([0.1, 0.2, 0.3, 0.7, 1, 1, 2, 4, 9], count).clip(
+                max=max(k["cores"] for k in kinds)
+            ),
         }
     )
     optional = {

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+QUIET = "--headless --disable-gpu --disable-quic --no-first-run"
+QUIET += " --disable-background-networking --disable-component-update --disable-sync"
 
 
 @pytest.fixture

@@ -50,7 +50,7 @@ def test_the_comparison_says_what_was_left_out(command):
         (["jobs.csv", "--cluster", "jobs.csv"], "jobs.csv: expected YAML"),
         (["jobs.csv", "--policy", "eets"], "did you mean 'eats'"),
         (["jobs.csv", "--policy", "broken.py:f"], "broken.py, line 1: ModuleNotFoundError"),
-        (["jobs.csv", "--schedule", "jobs.csv"], "over the trace"),
+        (["jobs.csv", "--schedule", "jobs.csv"], "over an input"),
     ],
 )
 def test_errors_are_one_line(command, arguments, message):

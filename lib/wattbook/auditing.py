@@ -8,7 +8,8 @@ import pandas as pd
 from wattbook import dvs, workload
 from wattbook.cluster import Cluster
 from wattbook.jit import kernel
-from wattbook.schedule import OUTCOMES, OVERFULL, Schedule, Timeline, entry, floats, integers, loads
+from wattbook.loads import loads
+from wattbook.schedule import OUTCOMES, OVERFULL, Schedule, Timeline, entry, floats, integers
 
 Check = tuple[str, np.ndarray, np.ndarray]  # a rule, whom each entry is about, and which entries break it
 TOLERANCE = 1e-9
@@ -59,7 +60,7 @@ def _work(schedule: Schedule, tasks: pd.DataFrame, servers: np.recarray) -> Iter
         *(floats(rows, name) for name in ("start", "end", "cores")),
     )
     submit, duration, wanted = (floats(tasks, name) for name in workload.REQUIRED)
-    if schedule.usage is not None:  # a task holds whole slots
+    if schedule.slotted:  # a task holds whole slots
         duration = np.ceil(duration / workload.SLOT_S) * workload.SLOT_S
     speed = workload.column(rows, "speed", 1.0)
     completed, rejected = (schedule.outcomes.outcome.eq(name).to_numpy() for name in OUTCOMES[:2])
@@ -84,7 +85,7 @@ def _work(schedule: Schedule, tasks: pd.DataFrame, servers: np.recarray) -> Iter
 def _capacity(schedule: Schedule, tasks: pd.DataFrame, servers: np.recarray) -> Iterator[Check]:
     rows = schedule.placements
     task, server, cores = integers(rows, "task"), integers(rows, "server"), floats(rows, "cores")
-    if schedule.usage is not None:
+    if schedule.slotted:
         yield (
             "task {} does not start on a slot",
             task,

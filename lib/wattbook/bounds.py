@@ -5,8 +5,9 @@ import numpy as np
 from wattbook.cluster import Cluster
 from wattbook.hardware import FAN, Hardware, Plant, curve_w, heat_removal_w
 from wattbook.jit import inlined, kernel
+from wattbook.loads import loads
 from wattbook.metering import JOULES_PER_KWH
-from wattbook.schedule import Schedule, Timeline, entry, floats, loads
+from wattbook.schedule import Schedule, Timeline, entry, floats
 
 
 def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
@@ -49,7 +50,7 @@ def _least_w_per_load(s: int, hardware: Hardware) -> float:
     loads = np.union1d(np.linspace(1e-9, 1, 1001), points[points > 0])
     least = np.inf
     for width in (1e-3, 2e-6, 0):
-        ratios = (curve_w(server, loads, hardware.curves) - server.sleep_w) / loads
+        ratios = (curve_w(server, hardware.curves) - server.sleep_w) / loads
         least = min(least, ratios.min())
         loads = np.clip(loads[ratios.argmin()] + np.linspace(-width, width, 1001), 1e-9, 1)
     return least

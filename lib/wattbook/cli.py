@@ -25,6 +25,15 @@ def main() -> None:
         gc.freeze()  # spares a last collection of everything that numba and pandas imported
 
 
+def _series(name: str, about: str) -> Any:
+    """The options that name a series, and that settle what its file leaves open."""
+    file = click.option(f"--{name}", type=PATH, metavar="FILE", help=about)
+    more = click.option(
+        f"--{name}-option", multiple=True, metavar="KEY=VALUE", help="Its column, unit, where, timezone..."
+    )
+    return lambda command: file(more(command))
+
+
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="wattbook")
 def wattbook() -> None:
@@ -93,11 +102,25 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, one object per policy.")
 @click.option("--schedule", type=PATH, metavar="FILE", help="Save the placements as .csv or .parquet.")
 @click.option("--audit", is_flag=True, help="Check each schedule, and fail if one breaks a rule.")
-@click.option("--queue", metavar="NAME", help="fifo or priority.  [default: fifo]")
+@click.option("--queue", metavar="NAME", help="fifo, priority or easy.  [default: fifo]")
 @click.option("--queue-limit", type=int, help="Reject tasks that find this many waiting.")
 @click.option("--awake", metavar="NAME", help="on-demand or always.  [default: on-demand]")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the sample and for policies that draw.")
-@click.option("--format", metavar="NAME", help="plain, google or alibaba.  [default: recognised]")
+@click.option("--baseline", is_flag=True, help="Add a run with every server always on.")
+@click.option(
+    "--accounts",
+    type=PATH,
+    metavar="FILE",
+    help="Save the first policy's energy and carbon per user, or per --by.",
+)
+@click.option("--by", metavar="COLUMN", help="What --accounts adds up over: user, job or task.")
+@_series("carbon", "Carbon intensity over time.")
+@_series("price", "The price of electricity over time.")
+@_series("supply", "Renewable power over time.")
+@click.option("--start-at", metavar="DATE", help="Place the first submission here, to meet a series.")
+@click.option(
+    "--format", metavar="NAME", help="plain, swf, sacct, opendc, google or alibaba.  [default: recognised]"
+)
 @click.option("--start", metavar="TIME", help="Keep tasks submitted from this second or ISO date on.")
 @click.option("--end", metavar="TIME", help="Keep tasks submitted before this second or ISO date.")
 @click.option("--sample", type=float, help="Keep this share of the tasks, such as 0.1.")
@@ -112,14 +135,7 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
 @click.option("--cores-per-cpu", type=float, help="Google: cores in its largest machine.  [default: 32]")
 @click.option("--max-instances", type=int, help="Alibaba: most tasks made from one row.  [default: all]")
 def simulate(
-    trace: Path,
-    cluster: str,
-    policy: tuple[str, ...],
-    as_json: bool,
-    schedule: Path | None,
-    audit: bool,
-    seed: int,
-    **options: Any,
+    trace: Path, cluster: str, policy: tuple[str, ...], as_json: bool, audit: bool, seed: int, **options: Any
 ) -> None:
     """Schedule a job log, a file or a folder of parts, and report its energy."""
     gc.disable()  # importing numba and pandas makes many objects and no garbage
@@ -127,35 +143,65 @@ def simulate(
     from wattbook import printing, simulation, storing
     from wattbook.scheduling.policies import DEFAULT
 
-    if schedule:
-        storing.check_table_name(schedule)
-        if trace.resolve() in (schedule.resolve(), schedule.resolve().parent):
-            raise InputError(f"{schedule}: the schedule would be written over the trace, or among its parts")
-    given = {name: value for name, value in options.items() if value not in (None, ())}
+    given = {name: value for name, value in options.items() if value is not None and value != ()}
+    saved, by = (
+        {name: given.pop(name) for name in ("schedule", "accounts") if name in given},
+        given.pop("by", None),
+    )
+    read = [path.resolve() for path in (trace, *map(given.get, simulation.SERIES)) if path]
+    for path in saved.values():
+        storing.check_table_name(path)
+        if path.resolve() in read or path.resolve().parent in read:
+            raise InputError(f"{path}: it would be written over an input, or among the trace's parts")
+        read.append(path.resolve())
     if "column" in given:
-        given["columns"] = _pairs(given.pop("column"))
-    rules = {name: given.pop(name) for name in ("queue", "queue_limit", "awake") if name in given}
+        given["columns"] = _pairs("--column", given.pop("column"))
+    rules = {
+        name: given.pop(name)
+        for name in ("queue", "queue_limit", "awake", "baseline", "start_at", "max_delay_s")
+        if name in given
+    }
+    rules |= {
+        name: _read_series(name, given.pop(name, None), given.pop(f"{name}_option", ()))
+        for name in simulation.SERIES
+    }
     servers, policies = wb.read_cluster(cluster), [wb.policy(name) for name in policy or [DEFAULT]]
     tasks = wb.read_workload(trace, seed=seed, **given)
-    runs = [wb.simulate(tasks, servers, chosen, seed=seed, **rules) for chosen in policies]
+    runs = simulation.simulate_each(tasks, servers, policies, seed=seed, **rules)
     table = simulation.tabulate(runs)
-    if schedule:
-        storing.save_table(simulation.placements(runs), schedule)
+    if "accounts" in saved:
+        storing.save_table(runs[0].accounts(by or ("user" if "user" in tasks else "task")), saved["accounts"])
+    if "schedule" in saved:
+        storing.save_table(simulation.placements(runs), saved["schedule"])
     click.echo(
         json.dumps(table.reset_index().to_dict("records"), indent=1)
         if as_json
         else printing.comparison(table)
     )
     click.echo(printing.caveats(table, servers), err=as_json)
-    if audit and (
-        faults := [
-            f"{run.policy}: {fault}" for run in runs for fault in wb.audit(run.schedule, run.tasks, servers)
-        ]
-    ):
-        raise InputError("the audit failed\n" + "\n".join(faults))
+    faults = (
+        f"{run.policy}: {fault}" for run in runs for fault in wb.audit(run.schedule, run.tasks, servers)
+    )
+    if audit and (found := "\n".join(faults)):
+        raise InputError(f"the audit failed\n{found}")
 
 
-def _pairs(settings: tuple[str, ...]) -> dict[str, str]:
+def _pairs(option: str, settings: tuple[str, ...]) -> dict[str, str]:
     if wrong := [setting for setting in settings if "=" not in setting]:
-        raise InputError(f"--column takes OURS=THEIRS, such as cores=NCPUS, not {wrong[0]!r}")
+        raise InputError(f"{option} takes two names joined by =, not {wrong[0]!r}")
     return dict(setting.split("=", 1) for setting in settings)
+
+
+def _read_series(name: str, path: Path | None, settings: tuple[str, ...]) -> Any:
+    if path is None:
+        return None
+    from wattbook.traces.timeseries import read_with_settings
+
+    try:
+        return read_with_settings(
+            path, "power" if name == "supply" else name, _pairs(f"--{name}-option", settings)
+        )
+    except InputError as error:
+        raise InputError(
+            f"{error} (--{name}-option KEY=VALUE)" if "; set " in str(error) else str(error)
+        ) from None

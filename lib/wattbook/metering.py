@@ -1,5 +1,7 @@
 """The meter: any schedule in, power and energy out. Energy is the exact integral between events."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -8,7 +10,8 @@ from wattbook.cluster import Cluster
 from wattbook.errors import InputError
 from wattbook.hardware import Hardware, heat_removal_w, server_w
 from wattbook.jit import kernel
-from wattbook.schedule import OVERFULL, Schedule, Timeline, entry, floats, integers, loads, timeline
+from wattbook.loads import loads
+from wattbook.schedule import OVERFULL, Schedule, Timeline, entry, floats, integers, timeline
 
 JOULES_PER_KWH = 3.6e6
 MAX_STEPS = 10_000_000
@@ -28,34 +31,11 @@ def meter(
     A renewable `supply` in W splits the total into renewable and grid energy, and what is left is curtailed.
     `carbon` in g/kWh and `price` per kWh apply to grid energy. Switching takes no time, so it is never renewable.
     """
-    given = {
-        name: series.over(s, schedule.start, schedule.end)
-        for name, s in (("carbon", carbon), ("price", price), ("supply", supply))
-        if s is not None
-    }
-    edges = np.unique(np.concatenate([[schedule.start, schedule.end], *(own for own, _ in given.values())]))
-    values = {name: v[np.searchsorted(own, edges[:-1], "right") - 1] for name, (own, v) in given.items()}
-    sums = integrate(schedule, cluster, edges, values.get("supply"))
-    kwh = sums / JOULES_PER_KWH
-    server, cooling, transition, renewable = kwh[:, [SERVER, COOLING, TRANSITION, RENEWABLE]].sum(axis=0)
-    grid = kwh[:, : TRANSITION + 1].sum(axis=1) - kwh[:, RENEWABLE]
-    found = {
-        "server_kwh": server,
-        "cooling_kwh": cooling,
-        "transition_kwh": transition,
-        "total_kwh": server + cooling + transition,
-    }
-    found |= {
-        "peak_w": sums[:, PEAK].max(initial=0),
-        "pue": found["total_kwh"] / (server + transition) if server else 1.0,
-    }
-    if "carbon" in values:
-        found["carbon_kg"] = grid @ values["carbon"] / 1000
-    if "price" in values:
-        found["cost"] = grid @ values["price"]
-    if "supply" in values:
-        offered = values["supply"] @ np.diff(edges) / JOULES_PER_KWH
-        found |= {"renewable_kwh": renewable, "grid_kwh": grid.sum(), "curtailed_kwh": offered - renewable}
+    _, sums, amounts = priced(schedule, cluster, [], carbon=carbon, price=price, supply=supply)
+    server, cooling, transition = sums[:, [SERVER, COOLING, TRANSITION]].sum(axis=0) / JOULES_PER_KWH
+    found = {"server_kwh": server, "cooling_kwh": cooling, "transition_kwh": transition}
+    found |= {name: values.sum() for name, values in amounts.items()}
+    found |= {"peak_w": sums[:, PEAK].max(initial=0), "pue": 1 + cooling / server if server else 1.0}
     if schedule.usage is not None:
         served, unserved, overloaded = (sums[:, [BUSY, UNSERVED, OVERLOADED]].sum(axis=0) / 3600).tolist()
         found |= {
@@ -64,6 +44,35 @@ def meter(
             "overloaded_server_hours": overloaded,
         }
     return pd.Series(found)
+
+
+def priced(
+    schedule: Schedule, cluster: Cluster, cuts: Any, **given: pd.Series | None
+) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+    """Edges at every cut and every step of the series, the integrals between them, and what each amounts to."""
+    steps = {name: series.over(s, schedule.start, schedule.end) for name, s in given.items() if s is not None}
+    edges = np.unique(
+        np.concatenate([[schedule.start, schedule.end], cuts, *(own for own, _ in steps.values())])
+    )
+    values = {name: v[np.searchsorted(own, edges[:-1], "right") - 1] for name, (own, v) in steps.items()}
+    sums = integrate(schedule, cluster, edges, values.get("supply"))
+    total, renewable = (
+        sums[:, : TRANSITION + 1].sum(axis=1) / JOULES_PER_KWH,
+        sums[:, RENEWABLE] / JOULES_PER_KWH,
+    )
+    amounts = {"total_kwh": total}
+    if "carbon" in values:
+        amounts["carbon_kg"] = (total - renewable) * values["carbon"] / 1000
+    if "price" in values:
+        amounts["cost"] = (total - renewable) * values["price"]
+    if "supply" in values:
+        offered = values["supply"] * np.diff(edges) / JOULES_PER_KWH
+        amounts |= {
+            "renewable_kwh": renewable,
+            "grid_kwh": total - renewable,
+            "curtailed_kwh": offered - renewable,
+        }
+    return edges, sums, amounts
 
 
 def power_over_time(schedule: Schedule, cluster: Cluster, step_s: float = 60.0) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """A schedule: what a policy decided, with nothing about energy."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wattbook.jit import inlined, kernel
-from wattbook.workload import SLOT_S, Profiles
+from wattbook.workload import Profiles
 
 OUTCOMES = ["completed", "rejected", "interrupted"]
 COMPLETED, REJECTED, INTERRUPTED = range(3)
@@ -41,7 +40,8 @@ class Schedule:
     outcomes
         ``outcome`` (completed, rejected or interrupted) and ``wait_s``, in the workload's order.
 
-    With `usage`, tasks start on slots and use what the workload's profiles say, not their `cores`.
+    With `usage`, power follows the workload's profiles and not the `cores` held. A `slotted` schedule also
+    packs by the profiles: its tasks start on their steps, and hold whole steps.
     A schedule that `overbooks` may ask more of a server than it has.
     """
 
@@ -51,6 +51,7 @@ class Schedule:
     start: float
     end: float
     usage: Profiles | None = None
+    slotted: bool = False
     overbooks: bool = False
 
     @property
@@ -62,57 +63,6 @@ class Schedule:
         if "_sorted" not in vars(self) or not vars(self)["_sorted"][0].equals(times):
             vars(self)["_sorted"] = times, timeline(floats(times, "start"), floats(times, "end"))
         return vars(self)["_sorted"][1]
-
-
-class Loads(NamedTuple):
-    """What servers are asked for in a stretch of time: rows of ``server, start, end, cores``, and their timeline."""
-
-    start: float
-    end: float
-    rows: pd.DataFrame
-    timeline: Timeline
-
-
-def loads(schedule: Schedule, chunk: int = 2_000_000) -> Iterator[Loads]:
-    """The placements themselves, or with profiles a row per busy server and slot, about `chunk` rows at a time."""
-    rows = schedule.placements
-    if schedule.usage is None or rows.empty:
-        yield Loads(-np.inf, np.inf, rows, schedule.timeline)
-        return
-    origin, server, task = rows.start.min(), integers(rows, "server"), integers(rows, "task")
-    first, stop = (
-        np.rint((floats(rows, name) - origin) / SLOT_S).astype(np.int64) for name in ("start", "end")
-    )
-    width = max(chunk // (server.max() + 1), 1)
-    for low in range(0, stop.max(), width):
-        grid = np.zeros((server.max() + 1, width))
-        _add_profiles(grid, low, server, task, first, stop, *schedule.usage)
-        slot, busy = np.nonzero(grid.T)
-        start = origin + SLOT_S * (low + slot)
-        table = pd.DataFrame(
-            {"server": busy, "start": start, "end": start + SLOT_S, "cores": grid[busy, slot]}, copy=False
-        )
-        begins, ends = origin + SLOT_S * low, origin + SLOT_S * (low + width)
-        changes = timeline(floats(table, "start"), floats(table, "end"))
-        yield Loads(begins if low else -np.inf, ends if low + width < stop.max() else np.inf, table, changes)
-
-
-@kernel
-def _add_profiles(
-    grid: np.ndarray,
-    low: int,
-    server: np.ndarray,
-    task: np.ndarray,
-    first: np.ndarray,
-    stop: np.ndarray,
-    offsets: np.ndarray,
-    values: np.ndarray,
-) -> None:
-    for row in range(len(task)):
-        if first[row] < low + grid.shape[1] and stop[row] > low:
-            offset, length = offsets[task[row]], offsets[task[row] + 1] - offsets[task[row]]
-            for slot in range(max(first[row], low), min(stop[row], first[row] + length, low + grid.shape[1])):
-                grid[server[row], slot - low] += values[offset + slot - first[row]]
 
 
 def floats(table: pd.DataFrame, name: str) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattbook import bounds, metering, workload
+from wattbook import accounting, bounds, metering, workload
 from wattbook.cluster import Cluster, read_cluster
 from wattbook.errors import InputError, unknown
 from wattbook.schedule import OUTCOMES, Schedule, floats
@@ -60,6 +60,10 @@ class Run:
         """Mean power, busy cores and awake servers in each step of time."""
         return metering.power_over_time(self.schedule, self.cluster, step_s)
 
+    def accounts(self, by: str = "task") -> pd.DataFrame:
+        """Energy, carbon and cost for each task, or for each value of a column such as `user` or `job`."""
+        return accounting.accounts(self.schedule, self.tasks, self.cluster, by, **self.series)
+
     def plot_power(self, ax: Any = None) -> Any:
         """Draw power over time."""
         from wattbook import plots
@@ -83,7 +87,7 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
     """Schedule a workload on a cluster with a policy: a name, a function or a `wattbook.policy`.
 
     queue
-        ``"fifo"``, or ``"priority"`` to try the lowest `priority` first.
+        ``"fifo"``; ``"priority"`` to try the lowest `priority` first; or ``"easy"`` for backfilling.
     queue_limit
         How many tasks may wait; one that finds the queue full is rejected. By default there is no limit.
     awake
@@ -126,11 +130,35 @@ def _moved(tasks: pd.DataFrame, start_at: Any) -> pd.DataFrame:
 
 
 def compare(
-    tasks: pd.DataFrame, cluster: ClusterLike, policies: Iterable[PolicyLike], **options: Any
+    tasks: pd.DataFrame,
+    cluster: ClusterLike,
+    policies: Iterable[PolicyLike],
+    baseline: bool = False,
+    **options: Any,
 ) -> pd.DataFrame:
-    """A summary per policy, metered over one common window. The options are those of `simulate`."""
-    cluster, chosen = read_cluster(cluster), [policies] if isinstance(policies, str) else policies
-    return tabulate([simulate(tasks, cluster, policy, **options) for policy in chosen])
+    """A summary per policy, metered over one common window. The options are those of `simulate`.
+
+    `baseline` adds a row for the first policy with every server always on and nothing deferred.
+    """
+    return tabulate(simulate_each(tasks, cluster, policies, baseline, **options))
+
+
+def simulate_each(
+    tasks: pd.DataFrame,
+    cluster: ClusterLike,
+    chosen: Iterable[PolicyLike],
+    baseline: bool = False,
+    **options: Any,
+) -> list[Run]:
+    """The runs that `compare` sums up."""
+    cluster, chosen = read_cluster(cluster), [chosen] if isinstance(chosen, str) else list(chosen)
+    runs = [simulate(tasks, cluster, policy, **options) for policy in chosen]
+    if baseline and chosen:
+        plain = {name: value for name, value in options.items() if name != "max_delay_s"} | {
+            "awake": "always"
+        }
+        runs.append(simulate(tasks, cluster, policies.policy(chosen[0], "always on"), **plain))
+    return runs
 
 
 def tabulate(runs: list[Run]) -> pd.DataFrame:

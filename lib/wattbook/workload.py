@@ -17,7 +17,7 @@ SLOT_S = 300.0  # the step of a `usage` profile
 
 REQUIRED = ["submit", "duration", "cores"]
 NUMERIC = [*REQUIRED, "estimate", "memory", "storage", "deadline", "timeout", "priority"]
-NUMERIC += ["latency", "use", "use_estimate"]
+NUMERIC += ["nodes", "release", "latency", "use", "use_estimate"]
 LABELS = ["job", "user"]
 
 
@@ -66,10 +66,11 @@ def column(tasks: pd.DataFrame, name: str, default: float | np.ndarray) -> np.nd
 
 
 class Profiles(NamedTuple):
-    """The cores that task t uses in each slot of its run are ``values[offsets[t]:offsets[t + 1]]``."""
+    """The cores that task t uses in each step of its run are ``values[offsets[t]:offsets[t + 1]]``."""
 
     offsets: np.ndarray
     values: np.ndarray
+    step_s: float = SLOT_S
 
     def column(self) -> pd.api.extensions.ExtensionArray:
         """As a workload's `usage` column, without a copy."""
@@ -77,8 +78,12 @@ class Profiles(NamedTuple):
 
 
 def profiles(tasks: pd.DataFrame) -> Profiles:
-    """The `usage` column: a list per task, a value per slot. Without it, tasks use `use` or else `cores` throughout."""
-    slots = np.ceil(tasks["duration"].to_numpy(float) / SLOT_S).astype(np.int64)
+    """The `usage` column: a list per task, a value per `usage_step_s` or slot.
+
+    Without it, tasks use `use` or else `cores` throughout.
+    """
+    step_s = float(column(tasks, "usage_step_s", SLOT_S).max(initial=1e-3))
+    slots = np.ceil(tasks["duration"].to_numpy(float) / step_s).astype(np.int64)
     if "usage" not in tasks:
         if slots.sum() > 20 * MAX_TASKS:
             raise InputError(f"the tasks run for {slots.sum():,} slots, over the limit of {20 * MAX_TASKS:,}")
@@ -87,10 +92,12 @@ def profiles(tasks: pd.DataFrame) -> Profiles:
     lists = pa.array(tasks["usage"], pa.large_list(pa.float32()))
     lists = lists.combine_chunks() if isinstance(lists, pa.ChunkedArray) else lists
     found = Profiles(
-        lists.offsets.to_numpy() - lists.offsets[0].as_py(), lists.flatten().to_numpy(zero_copy_only=False)
+        lists.offsets.to_numpy() - lists.offsets[0].as_py(),
+        lists.flatten().to_numpy(zero_copy_only=False),
+        step_s,
     )
     if (wrong := np.diff(found.offsets) != slots).any():
-        raise InputError(f"task {wrong.argmax()}: usage needs a value for each {SLOT_S:g} s of its duration")
+        raise InputError(f"task {wrong.argmax()}: usage needs a value for each {step_s:g} s of its duration")
     if not 0 <= found.values.min(initial=0) <= found.values.max(initial=0) < np.inf:
         raise InputError("usage must be finite, and zero or more")
     return found

@@ -9,7 +9,8 @@ from hypothesis import given
 
 import wattbook as wb
 from cases import jobs, seeds
-from wattbook import metering, schedule
+from wattbook import metering
+from wattbook.loads import loads as in_chunks
 
 SIZE = 4
 CLUSTER = wb.read_cluster("wind").resized(SIZE)
@@ -130,7 +131,7 @@ def test_metering_in_chunks_changes_nothing(monkeypatch):
     tasks, supply = small_case(0)
     made = replace(wb.simulate(tasks, CLUSTER, "cb").schedule, end=20_000)
     whole = wb.meter(made, CLUSTER, supply=supply)
-    monkeypatch.setattr(metering, "loads", partial(schedule.loads, chunk=21))
+    monkeypatch.setattr(metering, "loads", partial(in_chunks, chunk=21))
     pd.testing.assert_series_equal(wb.meter(made, CLUSTER, supply=supply), whole)
 
 

@@ -66,6 +66,10 @@ def test_every_real_usage_row_is_read_or_counted(real):
     changes = pd.read_csv(real("google-2011/machine_events/part-00000-of-00001.csv.gz"), header=None)
     steady = changes.groupby(1)[0].max().eq(0)
     tasks, ours = wb.read_usage(real("google-2011"), steady.sum()), rows[rows[4].map(steady)]
-    seconds = (ours[1] - ours[0]).groupby([ours[2], ours[3], ours[4]]).transform(lambda lengths: lengths / lengths.sum())
+    seconds = (
+        (ours[1] - ours[0])
+        .groupby([ours[2], ours[3], ours[4]])
+        .transform(lambda lengths: lengths / lengths.sum())
+    )
     assert tasks.use.sum() == pytest.approx(seconds @ ours[5], rel=1e-5)
     assert wb.left_out(tasks).rows.sum() == len(rows) - len(ours)

@@ -21,14 +21,20 @@ MUST_RETURN = "must return a server's number or wb.WAIT on every path"
 _compiled: dict[str, Any] = {}
 
 
-def compiled_run(choose: Callable, name: str, arguments: tuple) -> Callable[[], tuple[int, int]]:
+def compiled_run(choose: Callable, name: str, arguments: tuple) -> Callable[[], int]:
     """The engine with this policy, ready to run on the arguments of `engine.run` that follow `choose`."""
-    given = tuple(map(numba.typeof, arguments))
+    tasks, *given = map(numba.typeof, arguments)
+    # A column may be whole or one value repeated. Any stride is accepted, so that one engine serves both.
+    given.insert(
+        0,
+        numba.types.BaseTuple.from_types([column.copy(layout="A") for column in tasks], tasks.instance_class),
+    )
     *_, fleet, books = given
     signature = numba.int64(books.types[0].dtype, *fleet.types[:2])
     run = _library(engine.run, (numba.types.FunctionType(signature), *given))
     policy = _library(choose, signature) if _is_ours(choose) else _users(choose, name, signature)
-    return lambda: run(policy, *arguments)
+    (entry,) = (overload.entry_point for overload in run.overloads.values())
+    return lambda: entry(policy, *arguments)
 
 
 @cache

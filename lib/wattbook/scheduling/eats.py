@@ -102,7 +102,7 @@ def eats(task: Record, servers: np.recarray, state: State) -> int:
         if can_wake(group, task, servers) and _least_j(task, kind) < least:
             s = first_spare(group, task, servers, state)
             cost = marginal_j(task, servers[s], state)
-            if best == WAIT or cost < least - TIE * abs(least):
+            if s != WAIT and (best == WAIT or cost < least - TIE * abs(least)):
                 best, least = s, cost
     if best == WAIT:
         best, _ = _cheapest_awake(task, 0.0, servers, state)

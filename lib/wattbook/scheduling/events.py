@@ -1,5 +1,6 @@
 """From a workload, a cluster and a policy to a schedule: the plain Python front of the event engine."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -10,12 +11,13 @@ from wattbook import workload
 from wattbook.cluster import Cluster
 from wattbook.errors import InputError, PolicyError, unknown
 from wattbook.schedule import Schedule, outcome_table
-from wattbook.scheduling import engine, heap, interface
+from wattbook.scheduling import backfilling, engine, heap, interface, placing
 from wattbook.scheduling.compiling import MUST_RETURN, compiled_run
 from wattbook.scheduling.fleet import STINT, Fleet, grains
 from wattbook.scheduling.policies import Policy, line_in
 
-QUEUES = ["fifo", "priority"]
+QUEUES = ["fifo", "priority", "easy"]
+RESOURCES = ["cores", "memory", "storage"]
 Awake: TypeAlias = str | pd.DataFrame
 
 
@@ -41,55 +43,79 @@ def schedule(
     columns, plan = _columns(tasks, servers, queue, seed), _plan(awake, ranking, len(servers))
     if len(plan.times):
         servers.open, state.groups.spare = False, 0
+    rows = int(columns.parts.sum())
+    workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
     boots = int(np.diff(plan.counts, prepend=0).clip(0).sum())
-    wakings = boots if len(plan.times) else len(columns.arrivals)
+    wakings = boots if len(plan.times) else rows
     stints = np.empty(wakings, STINT).view(np.recarray)
     fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
-    books = engine.open_books(columns, np.zeros(1, interface.TASK).view(np.recarray), boots)
-    limit = len(tasks) if queue_limit is None else int(queue_limit)
-    _run(policy, compiled, (columns, plan, limit, fleet, books))
-    return _tables(columns, fleet, books, on_demand=not len(plan.times))
+    books, limit = (
+        placing.open_books(columns, rows, len(servers), boots),
+        len(tasks) if queue_limit is None else int(queue_limit),
+    )
+    easy = backfilling.prepare(servers, rows) if queue == "easy" else None
+    _run(policy, compiled, (columns, plan, limit, easy, fleet, books))
+    made = _tables(columns, fleet, books, on_demand=not len(plan.times))
+    return replace(made, usage=workload.profiles(tasks)) if "usage" in tasks else made
 
 
-def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -> engine.Tasks:
-    submit, duration, cores = (workload.column(tasks, name, np.nan) for name in workload.REQUIRED)
+def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -> placing.Tasks:
+    given = {name: workload.column(tasks, name, np.nan) for name in workload.REQUIRED}
     defaults: dict[str, Any] = {
-        "estimate": duration,
+        "estimate": given["duration"],
         "memory": 0,
         "storage": 0,
         "priority": 10,
         "deadline": np.inf,
         "timeout": np.inf,
     }
-    given = {name: workload.column(tasks, name, default) for name, default in defaults.items()}
-    wanted = (duration > 0) & _can_ever_fit(cores, given["memory"], given["storage"], servers)
-    arrivals, release = np.arange(len(tasks), dtype=np.int32), submit
-    if not (wanted.all() and (submit[1:] >= submit[:-1]).all()):
-        arrivals = arrivals[wanted][np.argsort(submit[wanted], kind="stable")]
-        release = submit[arrivals]
+    given |= {name: workload.column(tasks, name, default) for name, default in defaults.items()}
+    parts = _parts([given[name] for name in RESOURCES], workload.column(tasks, "nodes", 1), servers)
+    if parts.max(initial=1) > 1:
+        given |= {name: given[name] / np.maximum(parts, 1) for name in RESOURCES}
+    release = given["submit"]
+    if "release" in tasks:
+        release = np.maximum(workload.column(tasks, "release", 0), release)
+    wanted, arrivals = (given["duration"] > 0) & (parts > 0), np.arange(len(tasks), dtype=np.int32)
+    if not (wanted.all() and (release[1:] >= release[:-1]).all()):
+        arrivals = arrivals[wanted][np.argsort(release[wanted], kind="stable")]
+        release = release[arrivals]
     rank = np.arange(len(arrivals), dtype=float)
     if queue == "priority":
         rank[np.argsort(given["priority"][arrivals], kind="stable")] = rank.copy()
-    floats = {"submit": submit, "duration": duration, "cores": cores, "release": release, "rank": rank}
-    floats |= given | {"draw": np.random.default_rng(seed).random(len(tasks))}
-    return engine.Tasks(
-        arrivals=arrivals, **{name: np.broadcast_to(v, v.shape) for name, v in floats.items()}
+    given |= {
+        "release": release,
+        "rank": rank,
+        "parts": parts,
+        "draw": np.random.default_rng(seed).random(len(tasks)),
+    }
+    return placing.Tasks(
+        arrivals=arrivals, **{name: np.broadcast_to(values, values.shape) for name, values in given.items()}
     )
 
 
-def _can_ever_fit(
-    cores: np.ndarray, memory: np.ndarray, storage: np.ndarray, servers: np.recarray
-) -> np.ndarray:
-    """Which tasks fit some empty server. The others are rejected, and block nothing."""
-    sizes = np.unique(np.column_stack([servers.cores, servers.memory, servers.storage]), axis=0)[::-1]
-    fit = np.zeros(len(cores), bool)
-    if not len(cores) or (sizes >= [cores.max(), memory.max(), storage.max()]).all(axis=1).any():
-        return ~fit
-    cores, memory, storage = grains(cores), grains(memory), grains(storage)
-    while len(sizes):
-        fit |= (cores <= sizes[0, 0]) & (memory <= sizes[0, 1]) & (storage <= sizes[0, 2])
-        sizes = sizes[(sizes > sizes[0]).any(axis=1)]
-    return fit
+def _parts(requests: list[np.ndarray], nodes: np.ndarray, servers: np.recarray) -> np.ndarray:
+    """Over how many servers each task is split: its `nodes`, or as few as hold its cores. 0 if it can never fit."""
+    sizes, counts = np.unique(
+        np.column_stack([servers[name] for name in RESOURCES]), axis=0, return_counts=True
+    )
+    if (
+        nodes.max(initial=1) <= 1
+        and (sizes >= [values.max(initial=0) for values in requests]).all(axis=1).any()
+    ):
+        return np.broadcast_to(1.0, len(nodes))
+    parts, open_ = np.zeros(len(nodes)), np.flatnonzero(requests[0] <= servers.cores.sum() * (1 + 1e-9))
+    for size in sizes[::-1]:
+        if not len(open_):
+            break
+        needed = np.maximum(np.ceil(requests[0][open_] / size[0] - 1e-9), np.ceil(nodes[open_])).clip(1)
+        fit = np.logical_and.reduce(
+            [grains(values[open_] / needed) <= room for values, room in zip(requests, size, strict=True)]
+        )
+        if fit.any():
+            fit &= needed <= counts[(sizes >= size).all(axis=1)].sum()
+            parts[open_[fit]], open_ = needed[fit], open_[~fit]
+    return parts
 
 
 def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
@@ -121,7 +147,7 @@ def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
         run = partial(engine.run, partial(_whole_number, policy), *arguments)
     task = books.offer[0]
     try:
-        status, s = run()
+        status = run()
     except PolicyError:
         raise
     except Exception as error:
@@ -130,14 +156,17 @@ def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
         raise PolicyError(
             f"policy {policy.name}{line} raised {type(error).__name__}: {error} (task {task.number}, {task.now:g} s){hint}"
         ) from error
-    about = f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:g} s"
-    if status == engine.STALLED:
+    s, about = (
+        books.chosen[0],
+        f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:g} s",
+    )
+    if status == placing.STALLED:
         raise PolicyError(f"policy {policy.name} left {about} waiting for ever, though a server has room")
-    if status == engine.NO_SUCH_SERVER:
+    if status == placing.NO_SUCH_SERVER:
         raise PolicyError(
             f"policy {policy.name} chose server {s} for {about}, but the servers are 0 to {len(fleet.servers) - 1}"
         )
-    if status == engine.DOES_NOT_FIT:
+    if status == placing.DOES_NOT_FIT:
         server = fleet.servers[s]
         room = f"has {server.free_cores:g} cores, {server.free_memory:g} GiB and {server.free_storage:g} GiB of storage free"
         raise PolicyError(
@@ -153,11 +182,14 @@ def _whole_number(policy: Policy, *arguments: object) -> int:
     return int(s)
 
 
-def _tables(tasks: engine.Tasks, fleet: Fleet, books: engine.Books, on_demand: bool) -> Schedule:
+def _tables(tasks: placing.Tasks, fleet: Fleet, books: placing.Books, on_demand: bool) -> Schedule:
     rows = {name: getattr(books, name)[: books.rows[0]] for name in ("task", "server", "start", "end")}
     rows["cores"] = tasks.cores[rows["task"]]
     if (fleet.servers.speed != 1).any():
-        rows["speed"] = fleet.servers.speed[rows["server"]]
+        speed = pd.Series(fleet.servers.speed[rows["server"]])
+        rows["speed"] = (
+            speed.groupby(rows["task"]).transform("min") if tasks.parts.max() > 1 else speed
+        ).to_numpy()
     start = float(tasks.submit.min()) if len(tasks.submit) else 0.0
     end = float(max(rows["end"].max(initial=start), tasks.submit[tasks.duration == 0].max(initial=start)))
     states = pd.DataFrame(fleet.stints[: fleet.wakings[0]])

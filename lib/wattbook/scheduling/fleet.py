@@ -32,7 +32,8 @@ def grains(request: Numbers) -> Numbers:
 
 
 @inlined
-def _less(free: float, taken: float) -> float:
+def less(free: float, taken: float) -> float:
+    """The difference, back on the grid of billionths."""
     return np.rint((free - taken) * GRAIN) / GRAIN
 
 
@@ -42,12 +43,12 @@ def occupy(fleet: Fleet, s: int, sign: int, cores: float, memory: float, storage
     server = fleet.servers[s]
     module = fleet.state.modules[server.module]
     server.tasks += sign
-    module.busy_cores = _less(module.busy_cores, -sign * cores)
+    module.busy_cores = less(module.busy_cores, -sign * cores)
     if server.tasks:
-        server.free_cores = _less(server.free_cores, sign * cores)
+        server.free_cores = less(server.free_cores, sign * cores)
         if memory or storage:
-            server.free_memory = _less(server.free_memory, sign * memory)
-            server.free_storage = _less(server.free_storage, sign * storage)
+            server.free_memory = less(server.free_memory, sign * memory)
+            server.free_storage = less(server.free_storage, sign * storage)
     else:
         server.free_cores, server.free_memory, server.free_storage = (
             server.cores,

@@ -22,8 +22,13 @@ def empty(capacity: int) -> Heap:
     """An empty heap. Memory is only touched as it fills."""
     keys = np.empty(capacity + 2)
     heap = Heap(keys, keys.view(np.int64), np.empty(capacity + 2, np.int32))
-    heap.keys[1], heap.items[:2] = np.inf, 0
+    clear(heap)
     return heap
+
+
+@inlined
+def clear(heap: Heap) -> None:
+    heap.keys[1], heap.items[0] = np.inf, 0
 
 
 @inlined

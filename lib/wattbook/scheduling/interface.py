@@ -19,7 +19,9 @@ def _record(floats: str, integers: str = "", flags: str = "", more: list | None 
     return np.dtype((np.record, np.dtype(fields + (more or []), align=True)))
 
 
-TASK = _record("now submit estimate cores memory storage priority deadline draw label", "number waiting")
+TASK = _record(
+    "now submit estimate cores memory storage priority deadline draw label", "number waiting parts"
+)
 SERVER = _record(
     "free_cores free_memory free_storage busy_until ready_at power_w sleep_at",
     "tasks group slot stint",
@@ -147,7 +149,7 @@ def can_wake(group: Record, task: Record, servers: np.recarray) -> bool:
 
 @jitable
 def first_spare(group: Record, task: Record, servers: np.recarray, state: State) -> int:
-    """That server, where `can_wake` says that there is one."""
+    """That server, where `can_wake` says that there is one. If it is reserved, the next that fits, or `WAIT`."""
     return search(ASLEEP, group.first, task, servers, state)
 
 

@@ -73,6 +73,8 @@ def schedule(
         workload.profiles(tasks),
         float(tasks["submit"].min()) // SLOT_S * SLOT_S if len(tasks) else 0.0,
     )
+    if usage.step_s != SLOT_S:
+        raise InputError(f"{method} needs usage in steps of {SLOT_S:g} s, not {usage.step_s:g} s")
     slot = np.ceil((workload.column(tasks, "submit", np.nan) - origin) / SLOT_S).astype(np.int64)
     if method == "original":
         if not tasks["machine"].isin(range(size)).all():
@@ -163,7 +165,7 @@ def placed(
     states.insert(2, "ready", states.wake)
     wait = np.where(seconds == 0, 0.0, np.where(server >= 0, start - submit, np.nan))
     outcomes = outcome_table(np.where(np.isnan(wait), REJECTED, COMPLETED), wait)
-    return Schedule(rows, states, outcomes, first, end, usage, overbooks)
+    return Schedule(rows, states, outcomes, first, end, usage, True, overbooks)
 
 
 @kernel

@@ -205,3 +205,8 @@ def _without_filler(batch: Batch, layout: Layout) -> Batch:
     if layout.skip:
         blank |= pc.equal(pc.ascii_lower(table[first]), first).to_numpy()
     return batch.only(~blank) if blank.any() else batch
+
+
+def lines(path: Path, skip: int = 0) -> Iterator[Batch]:
+    """Whole lines that are not empty, in the column `line`, for formats that do not quote."""
+    return batches(path, Layout("\x1f", ["line"], skip), ["line"])

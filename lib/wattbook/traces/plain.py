@@ -14,7 +14,7 @@ from wattbook.traces.selection import Selection
 from wattbook.traces.spelling import Spelling
 
 KNOWN = workload.NUMERIC + workload.LABELS
-MOMENTS, LENGTHS = ["submit", "deadline"], ["duration", "estimate", "timeout"]
+MOMENTS, LENGTHS = ["submit", "deadline", "release"], ["duration", "estimate", "timeout"]
 IN_SECONDS = ["{}", "{}_s", "{}_(s)", "{}_[s]", "{}_(seconds)"]
 
 
@@ -37,11 +37,7 @@ def read(
             names = batch.table.column_names
             spelling.settle(batch, [name for name in names if name in workload.NUMERIC], separator)
             tasks = pd.DataFrame({name: _convert(batch, name, spelling) for name in names}, copy=False)
-            workload.check(tasks, batch.place)
-            core_s = (tasks.duration * tasks.cores).to_numpy()
-            keep = selection.keep(tasks.submit.to_numpy(), batch.lines + (part << 40), core_s, {})
-            selection.count(keep.sum(), path)
-            yield tasks if keep.all() else tasks[keep]
+            yield selection.take(tasks, batch, part, {})
 
 
 def _convert(batch: Batch, name: str, spelling: Spelling) -> object:

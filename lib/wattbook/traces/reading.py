@@ -1,7 +1,8 @@
 """One way in for every job log."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,18 @@ from pandas.api.types import union_categoricals
 
 from wattbook import workload
 from wattbook.errors import InputError, unknown
-from wattbook.traces import alibaba, delimited, google, plain
+from wattbook.traces import delimited
 from wattbook.traces.selection import Selection
 from wattbook.traces.spelling import unix_time
 
-READERS: dict[str, Callable] = {"plain": plain.read, "google": google.read, "alibaba": alibaba.read}
-RECOGNISED = {"google": google.layout, "alibaba": alibaba.layout}
+FORMATS = [
+    "plain",
+    "swf",
+    "sacct",
+    "opendc",
+    "google",
+    "alibaba",
+]  # each is a module here, imported when needed
 Source = str | Path | Sequence[str | Path]
 
 
@@ -37,17 +44,18 @@ def read_workload(
     belong to one format: see docs/files.md. What is left out is logged, and `left_out` returns it.
     """
     paths = parts(source)
-    format = format.lower() if format else _recognise(paths[0])
-    if format not in READERS:
-        raise unknown("format", format, READERS)
-    known = list(inspect.signature(READERS[format]).parameters)[2:]
+    format = format.lower() if format else "plain" if "columns" in options else _recognise(paths[0])
+    if format not in FORMATS:
+        raise unknown("format", format, FORMATS)
+    read = import_module(f"wattbook.traces.{format}").read
+    known = list(inspect.signature(read).parameters)[2:]
     if strange := options.keys() - set(known):
         raise InputError(
             f"{paths[0]}: the {format} format has no option {strange.pop()}; it has {', '.join(known)}"
         )
     window = (unix_time(moment, options.get("timezone", "UTC")) for moment in (start, end))
     selection = Selection(next(window), next(window), sample, seed)
-    tasks = _joined([table for table in READERS[format](paths, selection, **options) if len(table)])
+    tasks = _joined([table for table in read(paths, selection, **options) if len(table)])
     name = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     if tasks is None:
         why = "; ".join(
@@ -69,6 +77,8 @@ def parts(source: Source, subfolder: str = "task_events") -> list[Path]:
         if not path.is_file():
             raise InputError(f"{path}: no such file or folder")
         return [path]
+    if (path / "tasks.parquet").is_file():  # OpenDC keeps other tables beside it
+        return [path / "tasks.parquet"]
     path = path / subfolder if (path / subfolder).is_dir() else path
     aside = (".", "_", "~", "readme", "license", "sha256")
     files = sorted(
@@ -81,16 +91,30 @@ def parts(source: Source, subfolder: str = "task_events") -> list[Path]:
 
 def _recognise(path: Path) -> str:
     if delimited.is_parquet(path):
-        return "plain"
+        return "opendc" if "submission_time" in delimited.parquet_names(path) else "plain"
     lines = delimited.head(path)
     if delimited.find_header(lines, lambda names: set(workload.REQUIRED) <= set(names)):
         return "plain"
-    return next((format for format, layout in RECOGNISED.items() if layout(lines)), "plain")
+    return next(
+        (
+            f
+            for f in ("swf", "sacct", "alibaba", "google")
+            if import_module(f"wattbook.traces.{f}").layout(lines)
+        ),
+        "plain",
+    )
 
 
 def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame | None:
     if not tables:
         return None
+    # An optional column that is empty throughout says nothing.
+    empty = [
+        name
+        for name in tables[0]
+        if name != "usage" and all(name in t and t[name].isna().all() for t in tables)
+    ]
+    tables = [table.drop(columns=empty) for table in tables]
     labels = [name for name, dtype in tables[0].dtypes.items() if dtype == "category"]
     tasks = pd.concat([table.drop(columns=labels) for table in tables], ignore_index=True)
     return tasks.assign(**{name: union_categoricals([table[name] for table in tables]) for name in labels})

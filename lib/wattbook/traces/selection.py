@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from wattbook import workload
 from wattbook.errors import InputError
+from wattbook.traces.delimited import Batch
 
 OUTSIDE, UNSAMPLED = "submitted outside the window", "not in the sample"
 
@@ -55,6 +57,16 @@ class Selection:
                 self.omit(reason, dropped.sum(), np.nansum(core_s[dropped].clip(0)))
                 keep &= ~applies
         return keep
+
+    def take(self, tasks: pd.DataFrame, batch: Batch, part: int, faults: dict[str, Any]) -> pd.DataFrame:
+        """The rows of a batch's tasks that are wanted and have no known fault. Any other fault is an error."""
+        faults = {reason: np.asarray(applies, bool) for reason, applies in faults.items()}
+        sound = ~np.logical_or.reduce([np.zeros(len(tasks), bool), *faults.values()])
+        workload.check(tasks[sound] if faults else tasks, lambda row: batch.place(np.flatnonzero(sound)[row]))
+        core_s = (tasks.duration * tasks.cores).to_numpy()
+        keep = self.keep(tasks.submit.to_numpy(), batch.lines + (part << 40), core_s, faults)
+        self.count(keep.sum(), batch.path)
+        return tasks if keep.all() else tasks[keep]
 
     def count(self, tasks: float, source: object, advice: str = "") -> None:
         """Refuse the trace as soon as it is known to be too large."""

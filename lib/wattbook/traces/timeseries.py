@@ -1,14 +1,17 @@
 """One reader for carbon intensity, prices, power and request rates."""
 
+import inspect
 import logging
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import ValidationError, validate_call
 
 from wattbook.errors import InputError, unknown
 from wattbook.series import when
@@ -75,6 +78,17 @@ def read_series(
         logging.getLogger("wattbook").warning("%s: %s", path.name, said)
     index = pd.to_datetime((series.index * 1e6).to_numpy().round().astype(np.int64), unit="us", utc=True)
     return series.set_axis(index.rename("time")).rename(path.name)
+
+
+def read_with_settings(path: str | Path, kind: str, settings: dict[str, Any]) -> pd.Series:
+    """`read_series` with its options as text, from a command line, a parameter or a study file."""
+    known = list(inspect.signature(read_series).parameters)[2:]
+    if strange := settings.keys() - set(known):
+        raise unknown("option of a series", strange.pop(), known)
+    try:
+        return validate_call(read_series, config={"arbitrary_types_allowed": True})(path, kind, **settings)
+    except ValidationError as error:
+        raise InputError(f"{path}: {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
 
 
 def _survey(path: Path) -> tuple[Layout, pa.Table, str]:

@@ -43,7 +43,9 @@ def generate_wind(days: float = 365, seed: int = 0, start: str = "2014-06-01") -
     if not 0 < days <= 40_000:
         raise InputError(f"days must be above 0 and at most 40,000, not {days}")
     wind = _draw(statistics("wind"), int(np.ceil(days * 144)), np.random.default_rng(seed))
-    return wind.set_axis(pd.date_range(pd.to_datetime(start, utc=True), periods=len(wind), freq="10min", name="time"))
+    return wind.set_axis(
+        pd.date_range(pd.to_datetime(start, utc=True), periods=len(wind), freq="10min", name="time")
+    )
 
 
 def _draw(fitted: dict[str, Any], count: int, rng: np.random.Generator) -> pd.DataFrame:
