@@ -11,6 +11,7 @@ from . import series as series
 from . import workload as workload
 from .accounting import fit_power as fit_power
 from .auditing import audit as audit
+from .bounds import deadline_bound as deadline_bound
 from .bounds import energy_bound as energy_bound
 from .claims import Report as Report
 from .cluster import Cluster as Cluster
@@ -29,6 +30,7 @@ from .scheduling.interface import efficient_first as efficient_first
 from .scheduling.interface import first_fit as first_fit
 from .scheduling.interface import fits as fits
 from .scheduling.policies import policy as policy
+from .shifting import shifting_bound as shifting_bound
 from .simulation import Run as Run
 from .simulation import compare as compare
 from .simulation import simulate as simulate
@@ -36,6 +38,7 @@ from .studies import interval as interval
 from .studies import intervals as intervals
 from .studies import paired as paired
 from .studies import study as study
+from .sweeping import sweep as sweep
 from .traces.bags import generate_bags as generate_bags
 from .traces.fetching import fetch as fetch
 from .traces.generating import calibrate as calibrate

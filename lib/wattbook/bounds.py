@@ -1,7 +1,9 @@
 """How little energy the same work could have taken."""
 
 import numpy as np
+import pandas as pd
 
+from wattbook import workload
 from wattbook.cluster import Cluster
 from wattbook.hardware import FAN, Hardware, Plant, curve_w, heat_removal_w
 from wattbook.jit import inlined, kernel
@@ -9,51 +11,109 @@ from wattbook.loads import loads
 from wattbook.metering import JOULES_PER_KWH
 from wattbook.schedule import Schedule, Timeline, entry, floats
 
+GRID = np.linspace(1e-9, 1, 1001)
+
 
 def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
     """A lower bound, in kWh, for every schedule that serves the same demand at the same instants.
 
-    A server's power never falls below the line from its sleep power to its most efficient load. So filling
-    servers in order of that line's slope, in fractions of a server, needs no more power than any placement.
-    Heat removal is convex, so that heat is cheapest spread evenly over the best number of modules.
-    Switching and booting are taken to be free.
+    Above its sleep power, an awake server draws at least a toll, the same for all, plus a slope of its own times
+    its load. So no placement needs less than filling servers in order of slope, plus the toll for as many of
+    the largest server as the demand needs. When that number falls and rises again, the servers between either
+    keep paying the toll or pay for switching, whichever is less. We try no toll and the highest possible one.
+    Heat removal is convex, so heat is cheapest spread evenly over the best number of modules. Booting is free.
     """
     hardware = cluster.hardware()
     servers = hardware.servers
     _, firsts, counts = np.unique(servers.kind, return_index=True, return_counts=True)
-    full = servers.cores[firsts] * servers.speed[firsts]
-    slopes = np.array([_least_w_per_load(s, hardware) for s in firsts])
-    for number, kind in enumerate(cluster.servers):
-        if kind.levels:  # at best, all work is done at the lowest voltage
-            slopes[number] -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1][0])
-    slopes /= full
-    order = np.argsort(slopes)
-    capacity = np.append(0, np.cumsum((full * counts)[order]))
-    watts = np.append(0, np.cumsum((slopes * full * counts)[order]))
-    joules = 0.0
+    full, switch_j = (
+        servers.cores[firsts] * servers.speed[firsts],
+        (servers.switch_on_j + servers.switch_off_j).min(),
+    )
+    toll_w = min(_least_w(servers[s], hardware) - servers[s].sleep_w for s in firsts)
+    trials = []
+    for toll in {toll_w, 0.0} if len(firsts) > 1 else {toll_w}:
+        slope = slopes(cluster, hardware, toll)
+        order = np.argsort(slope)
+        capacity, watts = (
+            np.append(0, np.cumsum(values[order])) for values in (full * counts, slope * full * counts)
+        )
+        # When each level of the count was last needed. Servers that were awake at the outset need no waking.
+        needed = np.where(
+            np.arange(len(servers)) < (schedule.states.wake < schedule.start).sum(), np.inf, -np.inf
+        )
+        trials.append((capacity, watts, slope[order], full.max(), float(toll), switch_j, needed))
+    joules = np.zeros(len(trials))
     for _, _, rows, changes in loads(schedule):
         if schedule.overbooks:  # only what was served counts
             rows = rows.assign(cores=rows.cores.clip(upper=servers.cores[rows.server]))
         demand = floats(rows.assign(cores=rows.cores * rows.speed) if "speed" in rows else rows, "cores")
-        joules += _sweep(changes, demand, capacity, watts, slopes[order], hardware.plant, hardware.modules)
+        window = float(schedule.start), float(schedule.end)
+        joules += [
+            _sweep(changes, demand, window, *trial, hardware.plant, hardware.modules) for trial in trials
+        ]
     sleep_w = servers.sleep_w.sum()
     resting_w = sleep_w + hardware.modules * heat_removal_w(sleep_w / hardware.modules, hardware.plant)
-    return float(joules + resting_w * (schedule.end - schedule.start)) / JOULES_PER_KWH
+    return float(joules.max() + resting_w * (schedule.end - schedule.start)) / JOULES_PER_KWH
 
 
-def _least_w_per_load(s: int, hardware: Hardware) -> float:
-    """The least of (P(u) - sleep power) / u, found on ever finer grids that include a table's points."""
-    server = hardware.servers[s]
-    if server.curve <= FAN:  # a concave curve is at its best when full
-        return server.peak_w - server.sleep_w
-    points = hardware.curves[0, server.first_point : server.first_point + server.points]
-    loads = np.union1d(np.linspace(1e-9, 1, 1001), points[points > 0])
-    least = np.inf
+def deadline_bound(tasks: pd.DataFrame, cluster: Cluster) -> float:
+    """The least kWh above idle that these tasks need to meet their deadlines on processors with levels.
+
+    Power is convex in speed, so a task is cheapest alone at the one speed that just meets its deadline, mixed
+    from the levels beside it. Sharing processors can only cost more, so this is loose on a busy cluster.
+    """
+    kind = cluster.servers[0]
+    (speeds, costs), work = kind.operating_points(), workload.column(tasks, "duration", np.nan)
+    window = np.maximum(
+        workload.column(tasks, "deadline", np.inf) - workload.column(tasks, "submit", np.nan), 1e-9
+    )
+    speed, points = (
+        (work / window).clip(speeds[0], speeds[-1]),
+        list(zip(speeds, speeds * costs, strict=True)),
+    )
+    mixes = [
+        np.where((a <= speed) & (speed <= b), np.interp(speed, [a, b], [p, q]), np.inf)
+        for a, p in points
+        for b, q in points
+        if a <= b
+    ]
+    return (
+        float(work @ (np.minimum.reduce(mixes) / speed))
+        * (kind.power_w(1.0) - kind.power_w(0.0))
+        / JOULES_PER_KWH
+    )
+
+
+def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:
+    """For each kind of server, the least watts for a unit of work, above its sleep power and the toll."""
+    found = []
+    for kind, s in zip(cluster.servers, np.unique(hardware.servers.kind, return_index=True)[1], strict=True):
+        watts = _least_w(hardware.servers[s], hardware, kind.sleep_w + toll_w)
+        if kind.levels:  # at best, all work is done at the lowest voltage
+            watts -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1][0])
+        found.append(max(watts, 0.0) / (kind.cores * kind.speed))
+    return np.array(found)
+
+
+def most_w(hardware: Hardware) -> float:
+    """What the data centre draws with every server at full load."""
+    heat = np.bincount(hardware.servers.module, hardware.servers.peak_w)
+    return float(np.sum(heat + heat_removal_w(heat, hardware.plant) + hardware.plant.air_handler_w))
+
+
+def _least_w(server: np.record, hardware: Hardware, base_w: float | None = None) -> float:
+    """The least of P(u), or of (P(u) - base) / u, found on ever finer grids that include a table's points."""
+    if server["curve"] <= FAN:  # a rising concave curve is lowest when empty, and at its best when full
+        return server["idle_w"] if base_w is None else server["peak_w"] - base_w
+    points = hardware.curves[0, server["first_point"] : server["first_point"] + server["points"]]
+    grid, least = np.union1d(GRID, points[points > 0]), server["idle_w"] if base_w is None else np.inf
     for width in (1e-3, 2e-6, 0):
-        ratios = (curve_w(server, hardware.curves) - server.sleep_w) / loads
-        least = min(least, ratios.min())
-        loads = np.clip(loads[ratios.argmin()] + np.linspace(-width, width, 1001), 1e-9, 1)
-    return least
+        watts = curve_w(server, grid, hardware.curves)
+        values = watts if base_w is None else (watts - base_w) / grid
+        least = min(least, values.min())
+        grid = np.clip(grid[values.argmin()] + np.linspace(-width, width, 1001), 1e-9, 1)
+    return least if base_w is None else least * (1 - 1e-6)  # the ratio is noisy near an empty server
 
 
 @inlined
@@ -65,28 +125,50 @@ def _spread_w(heat_w: float, modules: int, plant: Plant) -> float:
 def _sweep(
     changes: Timeline,
     demand: np.ndarray,
+    window: tuple[float, float],
     capacity: np.ndarray,
     watts: np.ndarray,
-    slopes: np.ndarray,
+    slope: np.ndarray,
+    largest: float,
+    toll_w: float,
+    switch_j: float,
+    needed: np.ndarray,
     plant: Plant,
     modules: int,
 ) -> float:
-    joules, total, running, kind, used = 0.0, 0.0, 0, 0, 1
+    joules, total, running, kind, used, awake, until = 0.0, 0.0, 0, 0, 1, 0, 0.0
     for i in range(len(changes.time) - 1):
         row, sign = entry(changes, i)
         running += sign
         total = total + sign * demand[row] if running else 0.0
-        if not running or changes.time[i + 1] == changes.time[i]:
+        start, end = max(changes.time[i], window[0]), min(changes.time[i + 1], window[1])
+        if end <= start:
             continue
-        while kind + 1 < len(slopes) and total > capacity[kind + 1]:
+        count = min(int(np.ceil(total / largest - 1e-6)), len(needed))
+        if switch_j > 0:
+            for level in range(count, awake):
+                needed[level] = until
+            for level in range(awake, count):
+                joules += (
+                    switch_j
+                    if needed[level] == -np.inf
+                    else min(
+                        switch_j, toll_w * max(start - needed[level], 0.0) if needed[level] < np.inf else 0.0
+                    )
+                )
+        awake, until = count, end
+        if not running:
+            continue
+        while kind + 1 < len(slope) and total > capacity[kind + 1]:
             kind += 1
         while kind > 0 and total < capacity[kind]:
             kind -= 1
-        heat_w = watts[kind] + slopes[kind] * (min(total, capacity[-1]) - capacity[kind])
+        heat_w = toll_w * count + watts[kind] + slope[kind] * (min(total, capacity[-1]) - capacity[kind])
         cooling_w = _spread_w(heat_w, used, plant)
         for way in (1, -1):  # the cost is convex in the number of modules, so walk downhill
             while 1 <= used + way <= modules and _spread_w(heat_w, used + way, plant) < cooling_w:
                 used += way
                 cooling_w = _spread_w(heat_w, used, plant)
-        joules += (heat_w + cooling_w) * (changes.time[i + 1] - changes.time[i])
+        joules += (heat_w + cooling_w) * (end - start)
+    needed[:awake] = until
     return joules

@@ -67,6 +67,24 @@ def reproduce(notebook: tuple[str, ...], data: str | None, quick: bool, out: Pat
 
 
 @wattbook.command()
+@click.argument("study", type=PATH, metavar="STUDY.yml")
+@click.option("--out", type=PATH, metavar="DIR", help="Where results are kept.  [default: results/STUDY]")
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="A Dask scheduler that you trust, in place of local cores."
+)
+@click.option("--workers", type=click.IntRange(1), help="Local processes.  [default: one per core]")
+def sweep(study: Path, out: Path | None, scheduler: str | None, workers: int | None) -> None:
+    """Run a grid of simulations or notebooks. A stopped study resumes where it was."""
+    from wattbook import sweeping
+
+    out = out or Path("results", study.stem)
+    table = sweeping.sweep(study, out, scheduler, workers)
+    if "savings" in table.attrs:
+        click.echo(table.attrs["savings"])
+    click.echo(f"{len(table):,} rows are in {out / 'results.csv'}")
+
+
+@wattbook.command()
 @click.argument("folder", type=PATH, default="wattbook-lab", metavar="[DIR]")
 @click.option("--no-launch", is_flag=True, help="Only copy the notebooks and compile.")
 def lab(folder: Path, no_launch: bool) -> None:
@@ -97,7 +115,7 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
     "--policy",
     multiple=True,
     metavar="NAME|FILE.py:FUNCTION",
-    help="Repeat to compare.  [default: efficient-first]",
+    help="Repeat to compare.  [default: auto]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, one object per policy.")
 @click.option("--schedule", type=PATH, metavar="FILE", help="Save the placements as .csv or .parquet.")
@@ -117,6 +135,13 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
 @_series("carbon", "Carbon intensity over time.")
 @_series("price", "The price of electricity over time.")
 @_series("supply", "Renewable power over time.")
+@click.option(
+    "--max-delay",
+    "max_delay_s",
+    type=float,
+    metavar="SECONDS",
+    help="Hold tasks this long at most for greener or cheaper power.",
+)
 @click.option("--start-at", metavar="DATE", help="Place the first submission here, to meet a series.")
 @click.option(
     "--format", metavar="NAME", help="plain, swf, sacct, opendc, google or alibaba.  [default: recognised]"

@@ -127,7 +127,7 @@ def integrate(
             placed, cores = integers(rows, "server"), floats(rows, "cores")
             if "speed" in rows:
                 rows = rows.assign(cores=cores * cluster.level_costs(placed, floats(rows, "speed")))
-            first, stop = max(np.searchsorted(edges, start, "right") - 1, 0), np.searchsorted(edges, end)
+            first, stop = max(int(np.searchsorted(edges, start, "right")) - 1, 0), np.searchsorted(edges, end)
             steps = edges[first : stop + 1].clip(start, end), supply_w[first:stop], sums[first:stop]
             _sweep(changes, placed, cores, floats(rows, "cores"), switches, woken, hardware, *steps)
     return sums

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,6 +12,7 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from wattbook import storing
 from wattbook.studies import intervals
 
 # The colour-blind safe palette of Okabe and Ito. Marks and dashes repeat what colour says.
@@ -150,6 +152,25 @@ def occupancy(run: Any, ax: Axes | None = None) -> Axes:
     ax.set_title(run.policy, parse_math=False)
     ax.grid(False)
     return ax
+
+
+def save_savings(savings: pd.DataFrame, title: str, path: Path) -> None:
+    """Save a dot with its interval for each row of `paired`."""
+    with plt.rc_context(STYLE | {"text.parse_math": False}), storing.replacing(path) as partial:
+        ax = Figure((8, 1.2 + 0.3 * len(savings))).subplots()
+        ax.errorbar(
+            savings["mean"],
+            range(len(savings)),
+            xerr=(savings["high"] - savings["mean"]).fillna(0),
+            fmt="o",
+            capsize=2,
+        )
+        ax.axvline(0, color="black", linewidth=0.8)
+        ax.set_yticks(
+            range(len(savings)), [", ".join(map(str, row)) for row in savings.index.to_frame().to_numpy()]
+        )
+        ax.set(xlabel=title, ylim=(len(savings) - 0.5, -0.5))
+        ax.figure.savefig(partial)  # type: ignore[union-attr]
 
 
 def _time_unit(span_s: float) -> tuple[str, float]:

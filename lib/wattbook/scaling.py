@@ -56,8 +56,7 @@ def patterns(nodes: Numbers, step_s: float = 60.0, start: float = 0.0, lead_s: f
 
     With `lead_s`, nodes are switched on that much earlier, in whole steps, to be booted when needed.
     """
-    ahead = 1 + int(np.ceil(lead_s / step_s))
-    counts = pd.Series(np.asarray(nodes)[::-1]).rolling(ahead, min_periods=1).max().to_numpy(int)[::-1]
+    counts = paid_nodes(nodes, int(np.ceil(lead_s / step_s)))
     firsts = np.flatnonzero(np.diff(counts, prepend=-1))
     times = start + step_s * np.append(firsts, len(counts))
     return pd.DataFrame({"n": counts[firsts], "start": times[:-1], "end": times[1:]})
@@ -98,3 +97,21 @@ def adjust(
         shortfalls.append(max(missed, 0))
         now = steps.stop
     return pd.DataFrame({"forecast": forecast, "interval": intervals})
+
+
+def autoscale(load: Numbers, boot: int = 2, hold: int = 10, margin: float = 0.0, noise: float = 0.25, floor: float = 0.8) -> np.ndarray:
+    """The load to have ready in each step, decided `boot` steps earlier from the steps then complete.
+
+    It is the highest load of the last `hold` steps, plus a `margin` in proportion and `noise` times its square
+    root. It stays above `floor` times the last hour's median, since traffic returns at once after an outage.
+    Pass it to `nodes_needed`, with whole jobs as the servers where jobs take several cores. The defaults were
+    chosen on May 1998 of the World Cup trace.
+    """
+    seen = pd.Series(np.asarray(load, float))
+    expected = np.maximum(seen.rolling(hold, min_periods=1).max(), floor * seen.rolling(60, min_periods=1).median())
+    return (expected * (1 + margin) + noise * np.sqrt(expected)).shift(boot + 1).bfill().to_numpy()
+
+
+def paid_nodes(nodes: Numbers, boot: int = 2) -> np.ndarray:
+    """The nodes that draw power in each step: those serving, and those booting for the next steps."""
+    return pd.Series(np.asarray(nodes)[::-1]).rolling(boot + 1, min_periods=1).max().to_numpy(int)[::-1]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattbook import accounting, bounds, metering, workload
+from wattbook import accounting, bounds, metering, shifting, workload
 from wattbook.cluster import Cluster, read_cluster
 from wattbook.errors import InputError, unknown
 from wattbook.schedule import OUTCOMES, Schedule, floats
@@ -97,6 +97,8 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
         The servers in the order that patterns keep them awake; by default, by number.
     carbon, price, supply
         Series from `read_series`. They add carbon, cost and the renewable share to the summary.
+    max_delay_s
+        Holds tasks back, at most this long, for more supply, less carbon or a lower price.
     start_at
         A date or second at which to place the first submission, so that the run falls within the series.
     seed
@@ -111,8 +113,12 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
     given = {name: series for name, series in given.items() if series is not None}
     if (start_at := options.pop("start_at", None)) is not None:
         tasks = _moved(tasks, start_at)
+    if "max_delay_s" in options and "max_delay_s" not in known:
+        tasks = tasks.assign(release=shifting.release(tasks, options.pop("max_delay_s"), **given))
     if strange := (options.keys() | getattr(make, "keywords", {}).keys()) - set(known):
-        raise unknown(f"option of {chosen.name}:", strange.pop(), [*known, *SERIES, "start_at"])
+        raise unknown(
+            f"option of {chosen.name}:", strange.pop(), [*known, *SERIES, "start_at", "max_delay_s"]
+        )
     schedule = make(tasks, cluster, **options, **{name: given[name] for name in given if name in known})
     return Run(
         chosen.name, schedule, tasks.copy(deep=False), cluster, policies.is_clairvoyant(tasks, chosen), given

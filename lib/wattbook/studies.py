@@ -20,24 +20,38 @@ def study(function: Callable[..., Any], /, **grid: Iterable | Mapping) -> pd.Dat
     a dict or Series (one row) or a DataFrame (several). Give it its seed as an axis: then the table is the
     same for any number of cores.
     """
+    every = points(grid)
+    pool = ThreadPoolExecutor(os.cpu_count())  # the kernels release the interpreter's lock
+    try:
+        return tidy(pool.map(lambda point: (point[0], function(**point[1])), every))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def points(grid: Mapping[str, Iterable | Mapping]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Every combination of the axes, as its labels and its values."""
     axes = [
         list(v.items()) if isinstance(v, Mapping) else [(item, item) for item in v] for v in grid.values()
     ]
+    pairs = (dict(zip(grid, point, strict=True)) for point in itertools.product(*axes))
+    return [
+        ({name: pair[0] for name, pair in point.items()}, {name: pair[1] for name, pair in point.items()})
+        for point in pairs
+    ]
 
-    def rows(point: tuple) -> list[dict[str, Any]]:
-        labels, values = ({name: pair[i] for name, pair in zip(grid, point, strict=True)} for i in (0, 1))
-        return [{**labels, **row, **labels} for row in _records(function(**values))]
 
-    pool = ThreadPoolExecutor(os.cpu_count())  # the kernels release the interpreter's lock
-    try:
-        return pd.DataFrame(itertools.chain.from_iterable(pool.map(rows, itertools.product(*axes))))
-    finally:
-        pool.shutdown(cancel_futures=True)
+def tidy(results: Iterable[tuple[dict[str, Any], Any]]) -> pd.DataFrame:
+    """One table from the labels and the result of each point."""
+    return pd.DataFrame(
+        [{**labels, **row, **labels} for labels, result in results for row in _records(result)]
+    )
 
 
 def _records(result: Any) -> list[dict[str, Any]]:
     if isinstance(result, pd.DataFrame):
         return (result.reset_index() if any(result.index.names) else result).to_dict("records")
+    if isinstance(result, list):
+        return result
     return [dict(result) if isinstance(result, Mapping | pd.Series) else {"value": result}]
 
 

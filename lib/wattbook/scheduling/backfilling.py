@@ -56,9 +56,7 @@ def backfill(choose: Callable, tasks: Tasks, fleet: Fleet, books: Books, plan: R
         if status == CHOSEN:
             holding = holding and _hold(not holding, reserved, fleet, plan)
             start(tasks, fleet, books)
-            for part in range(offer.parts * outlasts):
-                _add(plan.spare, books.chosen[part], -1, request(tasks, t))
-            kept, free = kept - 1, free_cores(fleet.state.modules)
+            kept, free, shadow = kept - 1, free_cores(fleet.state.modules), np.nan
     if holding:
         _hold(not holding, reserved, fleet, plan)
     for i in range(kept):
@@ -94,7 +92,8 @@ def _reserve(
             plan.servers[ready], ready = s, ready + 1
     heap.clear(plan.endings)
     for i in range(1, heap.size(books.running) + 1):
-        if (row := books.running.items[i]) >= 0:
+        row = books.running.items[i]
+        if row >= 0:
             t = books.task[row]
             expected = books.start[row] + min(
                 tasks.estimate[t] / servers[books.server[row]].speed, tasks.timeout[t]

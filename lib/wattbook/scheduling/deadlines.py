@@ -26,19 +26,32 @@ class Rules(NamedTuple):
     """`shared` is proportional share, and otherwise EDF. `costs` is each level's energy for a unit of work."""
 
     shared: bool
+    mixing: bool
+    admit_speed: float
     speeds: np.ndarray
     costs: np.ndarray
 
 
-def schedule(tasks: pd.DataFrame, cluster: Cluster, *, shared: bool, voltage: str, seed: int = 0) -> Schedule:
+def schedule(
+    tasks: pd.DataFrame,
+    cluster: Cluster,
+    *,
+    shared: bool,
+    voltage: str,
+    longest_first: bool = False,
+    admit_speed: float = 1.0,
+    seed: int = 0,
+) -> Schedule:
     """Slide 17: each task of a job goes where it adds the least energy, and a job runs whole or not at all.
 
-    `voltage` is ``"dvs"`` for every level, or ``"max"`` or ``"min"`` for one. Nothing here is random.
+    `voltage` is ``"dvs"`` for every level, or ``"max"`` or ``"min"`` for one. Beyond the slides, ``"mix"``
+    switches between two levels to run at just the speed needed, `longest_first` places a job's tasks in that
+    order, and `admit_speed` rejects a job that would need more. Nothing here is random.
     """
-    rules, job = _rules(cluster, shared, voltage), _jobs(tasks)
+    rules, job = _rules(cluster, shared, voltage, admit_speed), _jobs(tasks)
     submit, work, due = (workload.column(tasks, name, np.nan) for name in ("submit", "duration", "deadline"))
     origin = float(submit.min()) if len(tasks) else 0.0  # times near zero keep their precision
-    order = np.lexsort((job, submit))
+    order = np.lexsort((-work, job, submit) if longest_first else (job, submit))
     firsts = np.append(np.flatnonzero(np.diff(job[order], prepend=-1)), len(order))
     columns = order, firsts, submit[order] - origin, work[order], due[order] - origin
 
@@ -59,15 +72,21 @@ def schedule(tasks: pd.DataFrame, cluster: Cluster, *, shared: bool, voltage: st
     return Schedule(placements, states, outcomes, origin, float(end))
 
 
-def _rules(cluster: Cluster, shared: bool, voltage: str) -> Rules:
+def _rules(cluster: Cluster, shared: bool, voltage: str, admit_speed: float) -> Rules:
     levels = cluster.servers[0].levels
     if not levels or any((kind.levels, kind.cores, kind.speed) != (levels, 1, 1) for kind in cluster.servers):
         raise InputError(
             "a DVS policy needs servers of one core and speed 1 that share their levels, as in the cluster 'dvs'"
         )
     volts, speeds = dvs.points(levels)
-    used = {"dvs": slice(None), "max": slice(-1, None), "min": slice(1)}[voltage]
-    return Rules(shared, speeds[used].copy(), dvs.energy(volts[used], 1.0))
+    used = {"dvs": slice(None), "mix": slice(None), "max": slice(-1, None), "min": slice(1)}[voltage]
+    return Rules(
+        shared,
+        voltage == "mix",
+        float(min(admit_speed, speeds[used][-1])),
+        speeds[used].copy(),
+        dvs.energy(volts[used], 1.0),
+    )
 
 
 def _jobs(tasks: pd.DataFrame) -> np.ndarray:
@@ -109,15 +128,21 @@ def _level(need: float, speeds: np.ndarray) -> int:
 
 
 @inlined
-def _pace(queue: Any, k: int, first: int, size: int, now: float, rules: Rules) -> tuple[int, float, float]:
-    """The level, the needed speed, and the time until the task with the earliest deadline finishes."""
+def _pace(queue: Any, k: int, first: int, size: int, now: float, rules: Rules) -> tuple[float, float, float]:
+    """The speed, the needed speed, and the time until the task with the earliest deadline finishes."""
     need = _need(queue, k, first, size, now, rules.shared)
-    level, left = _level(need, rules.speeds), queue[k, first, DUE] - now
-    return (
-        level,
-        need,
-        min((left * need if rules.shared else queue[k, first, WORK]) / rules.speeds[level], left),
-    )
+    speed, left = rules.speeds[_level(need, rules.speeds)], queue[k, first, DUE] - now
+    if rules.mixing and need < speed * (1 - ROUNDING):
+        speed = max(need, rules.speeds[0])
+    return speed, need, min((left * need if rules.shared else queue[k, first, WORK]) / speed, left)
+
+
+@inlined
+def _mix(speed: float, rules: Rules) -> tuple[int, float]:
+    """The lowest level that reaches a speed, and the share of time spent on the level below to average it."""
+    level = _level(speed, rules.speeds)
+    above = rules.speeds[level]
+    return level, (above - speed) / (above - rules.speeds[level - 1]) if speed < above else 0.0
 
 
 @inlined
@@ -168,16 +193,21 @@ def _estimate(queue: Any, k: int, size: int, now: float, work: float, due: float
         size = _insert(queue, spare, size, work, due, -1)
     first, energy = 0, 0.0
     while first < size:
-        level, _, seconds = _pace(queue, spare, first, size, now, rules)
+        speed, _, seconds = _pace(queue, spare, first, size, now, rules)
         first, done = _run(queue, spare, first, size, now, 1.0, rules.shared)
-        energy, now = energy + rules.costs[level] * done, now + seconds
+        level, below = _mix(speed, rules)
+        slow = below * seconds * rules.speeds[level - 1]
+        energy, now = (
+            energy + rules.costs[level] * (done - slow) + rules.costs[level - 1] * slow,
+            now + seconds,
+        )
     return energy
 
 
 @inlined
 def _room(queue: Any, k: int, size: int, now: float, due: float, rules: Rules) -> float:
     """The schedulability test, as the most work with this deadline that the processor can still take."""
-    top = rules.speeds[-1] * (1 + ROUNDING)
+    top = rules.admit_speed * (1 + ROUNDING)
     if rules.shared:
         return (top - _need(queue, k, 0, size, now, rules.shared)) * (due - now)
     room, work = top * (due - now), 0.0
@@ -193,13 +223,19 @@ def _record(
 ) -> int:
     """Write what a processor did since its last event. Rows beyond the array are only counted."""
     if size and end > start:
-        level, need, _ = _pace(queue, k, 0, size, start, rules)
-        for i in range(size if rules.shared else 1):
-            if count < len(rows):
-                row = rows[count]
-                row.task, row.server, row.start, row.end = queue[k, i, TASK], k, start, end
-                row.cores, row.speed = _share(queue, k, i, start, need, rules.shared), rules.speeds[level]
-            count += 1
+        speed, need, _ = _pace(queue, k, 0, size, start, rules)
+        level, below = _mix(speed, rules)
+        # A mix stands for quick switching between two levels, and is written as a stretch on each.
+        for begin, stop, used in (
+            (start, end - below * (end - start), level),
+            (end - below * (end - start), end, level - 1),
+        ):
+            for i in range((size if rules.shared else 1) if stop > begin else 0):
+                if count < len(rows):
+                    row = rows[count]
+                    row.task, row.server, row.start, row.end = queue[k, i, TASK], k, begin, stop
+                    row.cores, row.speed = _share(queue, k, i, start, need, rules.shared), rules.speeds[used]
+                count += 1
     return count
 
 

@@ -93,8 +93,9 @@ def run(
                 if not from_queue and heap.size(queue) < queue_limit:
                     heap.push(queue, tasks.rank[place], place)
                 blocked = True
-        if easy is not None:  # noqa: SIM102 (numba drops this branch only if the test stands alone)
-            if heap.size(queue) > 1 and (status := backfill(choose, tasks, fleet, books, easy)) > WAITS:
+        if easy is not None:
+            status = backfill(choose, tasks, fleet, books, easy) if heap.size(queue) > 1 else WAITS
+            if status > WAITS:
                 return status
 
 

@@ -30,13 +30,13 @@ SERVER = _record(
 )
 MODULE = _record("tag cores busy_cores power_w", "pick awake first_group stop_group")
 GROUP = _record("", "first spare")  # the servers of one kind in one module; `spare` of them can be woken
-TALLY = _record("", "awake indexes")
+TALLY = _record("finished misjudged", "awake indexes")
 
 # An index is a tree over the servers in some order. Each node holds a ceiling on the free cores and on
 # the free memory below it, so that the first server with room is found in logarithmic time. Ceilings are
 # raised when room is freed, and lowered only when a search finds them too high.
 FAN = 8  # node n has the children 8n to 8n + 7, and the root is node 1
-BY_NUMBER, BY_EFFICIENCY, AWAKE, ASLEEP, ASLEEP_BY_SIZE = range(5)
+BY_NUMBER, BY_EFFICIENCY, AWAKE, AWAKE_BY_EFFICIENCY, ASLEEP, ASLEEP_BY_SIZE = range(6)
 
 
 class State(NamedTuple):
@@ -80,11 +80,12 @@ def prepare(hardware: Hardware, settings: tuple[float, ...]) -> tuple[np.recarra
     modules.first_group[1:] = modules.stop_group[:-1]
 
     leaves = FAN ** -(-max(count - 1, 1).bit_length() // 3)
-    orders = np.empty((5, 2, count), np.int32)  # per index: the server at each place, and each server's place
+    orders = np.empty((6, 2, count), np.int32)  # per index: the server at each place, and each server's place
     orders[:] = np.arange(count)
     for index, key in ((BY_EFFICIENCY, spec.peak_w / spec.cores), (ASLEEP_BY_SIZE, spec.cores)):
         orders[index, 0] = np.argsort(key, kind="stable")
         orders[index, 1, orders[index, 0]] = np.arange(count)
+    orders[AWAKE_BY_EFFICIENCY] = orders[BY_EFFICIENCY]
     return servers, State(
         modules=modules,
         groups=groups,
@@ -187,7 +188,7 @@ def _lower(trees: np.ndarray, index: int, node: int) -> None:
 
 @inlined
 def _room(index: int, server: Record) -> tuple[float, float]:
-    listed = server.open and (index < AWAKE or server.awake == (index == AWAKE))
+    listed = server.open and (index < AWAKE or server.awake == (index < ASLEEP))
     return (server.free_cores, server.free_memory) if listed else (-1.0, -1.0)
 
 

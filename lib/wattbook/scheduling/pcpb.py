@@ -25,7 +25,8 @@ def _best_mark(task: Record, servers: np.recarray, state: State) -> int:
         if fits(task, servers[s]):
             number[count], copies[count], count = s, 1, count + 1
     for group in state.groups:  # one sleeping server stands for all of its kind in its module
-        if can_wake(group, task, servers) and (s := first_spare(group, task, servers, state)) != WAIT:
+        s = first_spare(group, task, servers, state) if can_wake(group, task, servers) else WAIT
+        if s != WAIT:
             number[count], copies[count], count = s, group.spare, count + 1
     for i in range(count):
         server = servers[int(number[i])]

@@ -152,6 +152,12 @@ def start(tasks: Tasks, fleet: Fleet, books: Books) -> None:
 
 @inlined
 def finish(row: int, now: float, tasks: Tasks, fleet: Fleet, books: Books) -> None:
-    cores, memory, storage = request(tasks, books.task[row])
+    t, tally = books.task[row], fleet.state.tally[0]
+    tally.finished += 1
+    if tasks.estimate[t] != tasks.duration[t]:
+        tally.misjudged += 1 - min(tasks.estimate[t], tasks.duration[t]) / max(
+            tasks.estimate[t], tasks.duration[t]
+        )
+    cores, memory, storage = request(tasks, t)
     occupy(fleet, books.server[row], -1, cores, memory, storage)
     rest(fleet, books.server[row], now)

@@ -12,11 +12,12 @@ from typing import Any
 import pandas as pd
 
 from wattbook.errors import InputError, PolicyError, unknown
-from wattbook.scheduling import classic, eats, interface, pcpb
+from wattbook.scheduling import auto, classic, eats, interface, pcpb
 
-DEFAULT = "efficient-first"
+DEFAULT = "auto"
 # Each built-in's function, and its settings with their defaults in the order that the function reads them.
 BUILT_IN: dict[str, tuple[Callable, dict[str, Any]]] = {
+    "auto": (auto.auto, {}),
     "first-fit": (interface.first_fit, {}),
     "best-fit": (classic.best_fit, {}),
     "round-robin": (classic.round_robin, {}),
@@ -33,6 +34,11 @@ OWN_KERNEL: dict[str, tuple[str, dict[str, Any]]] = {
     for voltage in ("dvs", "max", "min")
 }
 OWN_KERNEL |= {name: ("wind", {"method": name}) for name in ("original", "cb", "cp-a", "n-cp-a")}
+OWN_KERNEL["edf-mix"] = (
+    "deadlines",
+    {"shared": False, "voltage": "mix", "longest_first": True, "admit_speed": 0.95},
+)
+OWN_KERNEL["follow-wind"] = ("wind", {"method": "follow-wind", "buffer": 0.7, "max_delay_s": 21600.0})
 BLIND = [
     interface.first_fit,
     classic.best_fit,
@@ -93,7 +99,11 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
 def is_clairvoyant(tasks: pd.DataFrame, policy: Policy) -> bool:
     """Whether the policy knows the future, or may have read a true duration in place of a missing estimate."""
     if policy.own_kernel:
-        return getattr(policy.choose, "keywords", {}).get("method") not in ("original", "n-cp-a")
+        return getattr(policy.choose, "keywords", {}).get("method") not in (
+            "original",
+            "n-cp-a",
+            "follow-wind",
+        )
     return policy.choose not in BLIND and ("estimate" not in tasks or bool(tasks["estimate"].isna().any()))
 
 

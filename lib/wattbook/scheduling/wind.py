@@ -19,7 +19,6 @@ from wattbook.workload import SLOT_S, Profiles
 
 LOW, MEDIUM, HIGH = range(3)
 AHEAD = 36  # slots for which the wind is looked at: three hours
-BUFFER = 0.8  # N-CP-A fills a machine's measured use only this far
 SIZES = 64  # classes of size, each with a note of the first machine that may have room
 
 
@@ -42,6 +41,8 @@ def schedule(
     forecast: pd.DataFrame | None = None,
     machine_w: float | None = None,
     max_delay_s: float = np.inf,
+    buffer: float = 0.8,
+    caution: float = 0.0,
     seed: int = 0,
 ) -> Schedule:
     """``original`` replays the `machine` column. ``cb`` and ``cp-a`` are clairvoyant; ``n-cp-a`` overbooks.
@@ -49,7 +50,9 @@ def schedule(
     ``cp-a`` knows the `supply` three hours ahead. ``n-cp-a`` has the `forecast`, by default persistence, and
     the columns `estimate` and `use_estimate`. Wind runs one machine for each `machine_w`: by default its peak
     power with cooling. Once the series has ended, nothing is held back, nor is a task that has waited
-    `max_delay_s`, a limit that the paper does not have. Nothing here is random.
+    `max_delay_s`, a limit that the paper does not have. ``n-cp-a`` fills a machine's measured use up to
+    `buffer`. With `caution`, as in ``follow-wind``, a new task counts for that many times its predicted use
+    until it has been measured, and predictions are not used after that. Nothing here is random.
     """
     workload.check(tasks)
     hardware = cluster.hardware()
@@ -66,7 +69,7 @@ def schedule(
         "original": ["machine"],
         "cp-a": ["latency"],
         "n-cp-a": ["latency", "estimate", "use_estimate"],
-    }.get(method, [])
+    }.get(method.replace("follow-wind", "n-cp-a"), [])
     if missing := [name for name in needs if name not in tasks or tasks[name].isna().any()]:
         raise InputError(f"{method} needs the column {missing[0]!r} for every task")
     usage, origin = (
@@ -81,15 +84,18 @@ def schedule(
             raise InputError(f"the column 'machine' must number the cluster's servers, 0 to {size - 1}")
         return placed(tasks, usage, tasks["machine"].to_numpy(int), origin + SLOT_S * slot, overbooks=True)
 
-    predicted, green = method == "n-cp-a", np.zeros((0, AHEAD), np.int64)
+    predicted, green = method in ("n-cp-a", "follow-wind"), np.zeros((0, AHEAD), np.int64)
     if method != "cb":
         watts = _outlook(supply, forecast, predicted, origin, origin + SLOT_S * slot.max(initial=0))
         each_w = machine_w or machine.peak_w + heat_removal_w(machine.peak_w, hardware.plant)
         green = np.minimum(np.minimum.accumulate(watts, axis=1) // each_w, size).astype(np.int64)
-    arrivals = _arrivals(tasks, usage, slot, predicted, machine.cores)
+    arrivals = _arrivals(tasks, usage, slot, predicted, machine.cores, buffer)
+    if caution:
+        cautious = np.minimum(caution * arrivals.use, buffer * machine.cores)
+        arrivals = arrivals._replace(use=cautious, slots=np.ones_like(arrivals.slots))
     longest = int(max(np.diff(usage.offsets).max(initial=0), arrivals.slots.max(initial=0)))
     patience = float(np.floor(max_delay_s / SLOT_S))
-    horizon, done = max(slot.max(initial=0), len(green)) + longest + 1000, False
+    horizon, done = max(int(slot.max(initial=0)), len(green)) + longest + 1000, False
     while not done:  # how long the last tasks wait is found by trying
         if size * horizon > 4e9:
             raise InputError(
@@ -98,7 +104,17 @@ def schedule(
         server, start, booked = np.full(len(tasks), -1), slot.copy(), np.zeros((1 + predicted, size, horizon))
         done, horizon = (
             _place(
-                arrivals, usage, green, predicted, machine.cores, patience, longest, booked, server, start
+                arrivals,
+                usage,
+                green,
+                predicted,
+                machine.cores,
+                buffer,
+                patience,
+                longest,
+                booked,
+                server,
+                start,
             ),
             2 * horizon,
         )
@@ -131,7 +147,7 @@ def _outlook(
 
 
 def _arrivals(
-    tasks: pd.DataFrame, usage: Profiles, slot: np.ndarray, predicted: bool, cores: float
+    tasks: pd.DataFrame, usage: Profiles, slot: np.ndarray, predicted: bool, cores: float, buffer: float
 ) -> Arrivals:
     lengths = np.diff(usage.offsets)
     wanted = lengths > 0
@@ -146,7 +162,7 @@ def _arrivals(
         return Arrivals(order, firsts, slot, lengths, np.zeros(0))
     slots = np.ceil(workload.column(tasks, "estimate", np.nan) / SLOT_S).clip(1, 1e5).astype(np.int64)
     return Arrivals(
-        order, firsts, slot, slots, workload.column(tasks, "use_estimate", np.nan).clip(0, BUFFER * cores)
+        order, firsts, slot, slots, workload.column(tasks, "use_estimate", np.nan).clip(0, buffer * cores)
     )
 
 
@@ -196,6 +212,7 @@ def _place(
     green: np.ndarray,
     predicted: bool,
     cores: float,
+    buffer: float,
     patience: float,
     longest: int,
     booked: np.ndarray,
@@ -209,7 +226,7 @@ def _place(
     """
     size, full, firsts = booked.shape[1], cores * (1 + OVERFULL / 2), arrivals.firsts
     room, hints, current = (
-        np.full(size, BUFFER * full if predicted else full),
+        np.full(size, buffer * full if predicted else full),
         np.zeros(SIZES, np.int64),
         np.zeros(size),
     )
@@ -227,7 +244,7 @@ def _place(
         for m in range(used):
             current[m], active = booked[0, m, now], active + (busy_until[m] > now)
             room[m] = (
-                min(BUFFER * full - current[m], full - booked[1, m, now]) if predicted else full - current[m]
+                min(buffer * full - current[m], full - booked[1, m, now]) if predicted else full - current[m]
             )
         for level in (HIGH, MEDIUM, LOW):
             while arrived[level] < firsts[level + 1] and arrivals.slot[arrivals.order[arrived[level]]] <= now:
@@ -266,7 +283,7 @@ def _place(
                         waiting[deferred[level]] = t
                         deferred[level] += 1
                         continue
-                    m = np.argmin(current)
+                    m = int(np.argmin(current))
                 length = usage.offsets[t + 1] - first
                 for i in range(length - predicted):
                     booked[0, m, now + i + predicted] += usage.values[first + i]

@@ -71,7 +71,7 @@ def generate_month(
         wander, daily = _wander(fitted, 2**20 + slots, rng), np.array(fitted["hourly_use"], np.float32)
         daily = daily[((origin + SLOT_S * np.arange(slots)) % DAY // 3600).astype(int)]
         usage = workload.Profiles(np.append(0, lengths.cumsum()), np.empty(lengths.sum(), np.float32))
-        tasks["use"] = _fill(*usage, use, first, rng.integers(2**20, size=len(tasks)), wander, daily)
+        tasks["use"] = _fill(*usage[:2], use, first, rng.integers(2**20, size=len(tasks)), wander, daily)
         tasks["usage"] = usage.column()
     return tasks[[*workload.REQUIRED, *tasks.columns.drop(workload.REQUIRED)]]
 

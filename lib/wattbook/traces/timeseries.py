@@ -86,7 +86,7 @@ def read_with_settings(path: str | Path, kind: str, settings: dict[str, Any]) ->
     if strange := settings.keys() - set(known):
         raise unknown("option of a series", strange.pop(), known)
     try:
-        return validate_call(read_series, config={"arbitrary_types_allowed": True})(path, kind, **settings)
+        return validate_call(read_series)(path, kind, **settings)
     except ValidationError as error:
         raise InputError(f"{path}: {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
 
