@@ -28,7 +28,7 @@ benchmark: $(READY)
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)
 
 figures: $(READY)
-	$(BIN)/wattbook reproduce --data real --out results/published
+	$(BIN)/wattbook reproduce eats pcpb dvs wind beyond_the_papers --data real --out results/published
 	$(BIN)/python -m wattbook.publishing results/published figures
 
 $(READY): environment.yml pyproject.toml

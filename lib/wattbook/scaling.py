@@ -99,7 +99,9 @@ def adjust(
     return pd.DataFrame({"forecast": forecast, "interval": intervals})
 
 
-def autoscale(load: Numbers, boot: int = 2, hold: int = 10, margin: float = 0.0, noise: float = 0.25, floor: float = 0.8) -> np.ndarray:
+def autoscale(
+    load: Numbers, boot: int = 2, hold: int = 10, margin: float = 0.0, noise: float = 0.25, floor: float = 0.8
+) -> np.ndarray:
     """The load to have ready in each step, decided `boot` steps earlier from the steps then complete.
 
     It is the highest load of the last `hold` steps, plus a `margin` in proportion and `noise` times its square
@@ -108,7 +110,9 @@ def autoscale(load: Numbers, boot: int = 2, hold: int = 10, margin: float = 0.0,
     chosen on May 1998 of the World Cup trace.
     """
     seen = pd.Series(np.asarray(load, float))
-    expected = np.maximum(seen.rolling(hold, min_periods=1).max(), floor * seen.rolling(60, min_periods=1).median())
+    expected = np.maximum(
+        seen.rolling(hold, min_periods=1).max(), floor * seen.rolling(60, min_periods=1).median()
+    )
     return (expected * (1 + margin) + noise * np.sqrt(expected)).shift(boot + 1).bfill().to_numpy()
 
 
