@@ -5,7 +5,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: reproduce lab test benchmark figures labs
+.PHONY: reproduce lab test benchmark figures labs check-install
 
 reproduce: $(READY)
 	$(BIN)/wattbook reproduce $(ARGS)
@@ -24,8 +24,11 @@ test: $(READY)
 	$(BIN)/pytest -n 2 $(ARGS)
 
 benchmark: $(READY)
-	$(BIN)/python -m pip install --quiet ciw pyworkforce
-	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/peers ciw networkx pyworkforce
+	PYTHONPATH=.venv/peers $(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+check-install: $(READY)
+	bash tests/check_install.sh $(ARGS)
 
 figures: $(READY)
 	$(BIN)/wattbook reproduce eats pcpb dvs wind beyond_the_papers --data real --out results/published

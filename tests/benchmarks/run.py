@@ -9,17 +9,14 @@ sys.path.append(str(Path(__file__).parent.parent))
 
 import engine
 import models
+import product
+import shapes
 
 import wattbook as wb
 
-BENCHMARKS = [
-    engine.common,
-    engine.tenfold,
-    engine.policies,
-    models.queueing,
-    models.loss_queue,
-    models.deadlines,
-]
+BENCHMARKS = [engine.common, engine.tenfold, engine.policies, shapes.shapes, shapes.sizes, shapes.own_policy]
+BENCHMARKS += [models.queueing, models.loss_queue, models.deadlines, product.wind]
+BENCHMARKS += [product.readers, product.start_up, product.sweeps, product.quick_notebooks]
 
 if __name__ == "__main__":
     logging.getLogger("wattbook").setLevel(logging.ERROR)
