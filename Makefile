@@ -23,9 +23,11 @@ test: $(READY)
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 $(ARGS)
 
-benchmark: $(READY)
-	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target .venv/peers ciw networkx pyworkforce
-	PYTHONPATH=.venv/peers $(BIN)/python tests/benchmarks/run.py $(ARGS)
+benchmark: $(READY) .venv/peers
+	$(BIN)/python tests/benchmarks/run.py $(ARGS)
+
+.venv/peers: | $(READY)
+	$(BIN)/python -m pip install --quiet --target $@ ciw pyworkforce
 
 check-install: $(READY)
 	bash tests/check_install.sh $(ARGS)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from wattbook import workload
+from wattbook import dvs, workload
 from wattbook.cluster import Cluster
 from wattbook.hardware import FAN, Hardware, Plant, curve_w, heat_removal_w
 from wattbook.jit import inlined, kernel
@@ -40,7 +40,9 @@ def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
         )
         # When each level of the count was last needed. Servers that were awake at the outset need no waking.
         needed = np.where(
-            np.arange(len(servers)) < (schedule.states.wake < schedule.start).sum(), np.inf, -np.inf
+            np.arange(len(servers)) < (floats(schedule.states, "wake") < schedule.start).sum(),
+            np.inf,
+            -np.inf,
         )
         trials.append((capacity, watts, slope[order], full.max(), float(toll), switch_j, needed))
     joules = np.zeros(len(trials))
@@ -68,21 +70,8 @@ def deadline_bound(tasks: pd.DataFrame, cluster: Cluster) -> float:
     window = np.maximum(
         workload.column(tasks, "deadline", np.inf) - workload.column(tasks, "submit", np.nan), 1e-9
     )
-    speed, points = (
-        (work / window).clip(speeds[0], speeds[-1]),
-        list(zip(speeds, speeds * costs, strict=True)),
-    )
-    mixes = [
-        np.where((a <= speed) & (speed <= b), np.interp(speed, [a, b], [p, q]), np.inf)
-        for a, p in points
-        for b, q in points
-        if a <= b
-    ]
-    return (
-        float(work @ (np.minimum.reduce(mixes) / speed))
-        * (kind.power_w(1.0) - kind.power_w(0.0))
-        / JOULES_PER_KWH
-    )
+    full_w = kind.power_w(1.0) - kind.power_w(0.0)
+    return float(work @ dvs.least_energy(work / window, speeds, costs)) * full_w / JOULES_PER_KWH
 
 
 def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A data centre: kinds of server, dealt over cooling modules."""
 
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -176,15 +177,10 @@ class Cluster(yamlfile.Record):
 
     def hardware(self) -> hardware.Hardware:
         """The arrays that kernels read, with servers numbered module by module."""
-        points = [kind._points() for kind in self.servers]
-        firsts = np.cumsum([0, *(p.shape[1] for p in points)])
-        records = [kind._record(number, firsts[number]) for number, kind in enumerate(self.servers)]
-        kinds = np.array(records, np.dtype(hardware.SPEC, align=True))
-        servers = kinds.repeat([kind.count for kind in self.servers])
-        servers["module"] = np.arange(len(servers)) % self.modules
-        ordered = servers[np.argsort(servers["module"], kind="stable")].view(np.recarray)
-        curves = np.ascontiguousarray(np.hstack(points))
-        return hardware.Hardware(ordered, curves, (self.cooling or Cooling())._plant(), self.modules)
+        return _hardware(self)
+
+    def __hash__(self) -> int:
+        return hash((self.name, len(self.servers), self.modules))  # a curve's table has no hash
 
     def table(self) -> pd.DataFrame:
         """One row per server."""
@@ -225,6 +221,20 @@ class Cluster(yamlfile.Record):
         omitted = f"; no {', '.join(self.omissions())}" if self.omissions() else ""
         caption = f"<p>{self.size:,} servers in {self.modules} cooling module(s){omitted}</p>"
         return caption + self.kinds().to_html(float_format="{:g}".format, max_rows=20)
+
+
+@lru_cache(maxsize=4)
+def _hardware(cluster: Cluster) -> hardware.Hardware:
+    points = [kind._points() for kind in cluster.servers]
+    firsts = np.cumsum([0, *(p.shape[1] for p in points)])
+    records = [kind._record(number, firsts[number]) for number, kind in enumerate(cluster.servers)]
+    kinds = np.array(records, np.dtype(hardware.SPEC, align=True))
+    servers = kinds.repeat([kind.count for kind in cluster.servers])
+    servers["module"] = np.arange(len(servers)) % cluster.modules
+    ordered = servers[np.argsort(servers["module"], kind="stable")].view(np.recarray)
+    curves = np.ascontiguousarray(np.hstack(points))
+    ordered.flags.writeable = curves.flags.writeable = False  # every run on this cluster shares them
+    return hardware.Hardware(ordered, curves, (cluster.cooling or Cooling())._plant(), cluster.modules)
 
 
 def read_cluster(source: str | Path | dict[str, Any] | Cluster) -> Cluster:

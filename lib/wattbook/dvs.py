@@ -45,3 +45,17 @@ def lowest_level(speed: Numbers, speeds: np.ndarray) -> Numbers:
 def energy(volts: Numbers, length: Numbers, alpha: float = 1.0) -> Numbers:
     """E = α·V²·L for a task of L instructions, whatever time it takes."""
     return alpha * volts**2 * length
+
+
+def least_energy(speed: Numbers, speeds: np.ndarray, costs: np.ndarray) -> Numbers:
+    """The least energy for a unit of work at this mean speed, by any mix of levels that cost `costs` a unit.
+
+    Power is the lower convex hull of the levels' powers. Below the lowest level, the processor rests between.
+    """
+    hull = [(0.0, 0.0)]
+    for x, y in zip(speeds, speeds * costs, strict=True):
+        while len(hull) > 1 and np.interp(hull[-1][0], [hull[-2][0], x], [hull[-2][1], y]) <= hull[-1][1]:
+            hull.pop()
+        hull.append((x, y))
+    speed = np.clip(speed, speeds[0], speeds[-1])
+    return np.interp(speed, *np.transpose(hull)) / speed

@@ -12,6 +12,7 @@ from wattbook.hardware import Hardware, heat_removal_w, server_w
 from wattbook.jit import kernel
 from wattbook.loads import loads
 from wattbook.schedule import OVERFULL, Schedule, Timeline, entry, floats, integers, timeline
+from wattbook.workload import read_only
 
 JOULES_PER_KWH = 3.6e6
 MAX_STEPS = 10_000_000
@@ -31,7 +32,12 @@ def meter(
     A renewable `supply` in W splits the total into renewable and grid energy, and what is left is curtailed.
     `carbon` in g/kWh and `price` per kWh apply to grid energy. Switching takes no time, so it is never renewable.
     """
-    _, sums, amounts = priced(schedule, cluster, [], carbon=carbon, price=price, supply=supply)
+    return pd.Series(readings(schedule, cluster, carbon=carbon, price=price, supply=supply))
+
+
+def readings(schedule: Schedule, cluster: Cluster, **given: pd.Series | None) -> dict[str, float]:
+    """`meter`, as a dict."""
+    _, sums, amounts = priced(schedule, cluster, [], **given)
     server, cooling, transition = sums[:, [SERVER, COOLING, TRANSITION]].sum(axis=0) / JOULES_PER_KWH
     found = {"server_kwh": server, "cooling_kwh": cooling, "transition_kwh": transition}
     found |= {name: values.sum() for name, values in amounts.items()}
@@ -43,7 +49,7 @@ def meter(
             "unserved_core_hours": unserved,
             "overloaded_server_hours": overloaded,
         }
-    return pd.Series(found)
+    return {name: float(value) for name, value in found.items()}
 
 
 def priced(
@@ -125,11 +131,12 @@ def integrate(
     for start, end, rows, changes in loads(schedule):
         if max(start, edges[0]) < min(end, edges[-1]):
             placed, cores = integers(rows, "server"), floats(rows, "cores")
+            load = cores
             if "speed" in rows:
-                rows = rows.assign(cores=cores * cluster.level_costs(placed, floats(rows, "speed")))
+                load = read_only(cores * cluster.level_costs(placed, floats(rows, "speed")))
             first, stop = max(int(np.searchsorted(edges, start, "right")) - 1, 0), np.searchsorted(edges, end)
             steps = edges[first : stop + 1].clip(start, end), supply_w[first:stop], sums[first:stop]
-            _sweep(changes, placed, cores, floats(rows, "cores"), switches, woken, hardware, *steps)
+            _sweep(changes, placed, cores, load, switches, woken, hardware, *steps)
     return sums
 
 

@@ -1,15 +1,18 @@
 """A schedule: what a policy decided, with nothing about energy."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.internals import create_dataframe_from_blocks
 
 from wattbook.jit import inlined, kernel
-from wattbook.workload import Profiles
+from wattbook.workload import Profiles, read_only
 
 OUTCOMES = ["completed", "rejected", "interrupted"]
+OUTCOME = pd.CategoricalDtype(OUTCOMES)
 COMPLETED, REJECTED, INTERRUPTED = range(3)
 OVERFULL = 1e-7  # a server is overloaded beyond this share over its cores: profiles have single precision
 
@@ -57,34 +60,49 @@ class Schedule:
     @property
     def timeline(self) -> Timeline:
         """The placements' starts and ends in order, sorted once for the meter, the bound and the audit."""
-        times = self.placements[
-            ["start", "end"]
-        ]  # copy-on-write keeps these as they are if the table is edited
-        if "_sorted" not in vars(self) or not vars(self)["_sorted"][0].equals(times):
-            vars(self)["_sorted"] = times, timeline(floats(times, "start"), floats(times, "end"))
-        return vars(self)["_sorted"][1]
+        columns = self.placements["start"], self.placements["end"]
+        starts, ends = times = [_array(column, np.float64) for column in columns]
+        # The columns are kept so that copy-on-write leaves `times` as they are if the table is edited.
+        kept = vars(self).get("_sorted")
+        if not kept or not all(map(np.array_equal, kept[1], times)):
+            kept = vars(self)["_sorted"] = columns, times, timeline(starts, ends)
+        return kept[2]
 
 
 def floats(table: pd.DataFrame, name: str) -> np.ndarray:
     """A column in the one array type that the judging kernels are compiled for."""
-    return _frozen(table[name].to_numpy(np.float64))
+    return _array(table[name], np.float64)
 
 
 def integers(table: pd.DataFrame, name: str) -> np.ndarray:
     """Like `floats`, for task and server numbers."""
-    return _frozen(table[name].to_numpy(np.int32))
+    return _array(table[name], np.int32)
 
 
-def _frozen(values: np.ndarray) -> np.ndarray:
-    view = np.ascontiguousarray(values).view()
-    view.flags.writeable = False
-    return view
+def _array(column: pd.Series, dtype: type) -> np.ndarray:
+    return read_only(np.ascontiguousarray(column.to_numpy(dtype)))
+
+
+def table(columns: dict[str, Any], index: str | None = None) -> pd.DataFrame:
+    """A DataFrame on these arrays, without a copy. pandas' usual way would take longer than a small run."""
+    rows = pd.RangeIndex(len(next(iter(columns.values()))), name=index)
+    blocks = [
+        (values[None] if isinstance(values, np.ndarray) else values, np.array([place]))
+        for place, values in enumerate(columns.values())
+    ]
+    return create_dataframe_from_blocks(blocks, rows, labels(*columns).view())
+
+
+@cache
+def labels(*names: str) -> pd.Index:
+    """An index to take views of, which then share its lookup table."""
+    return pd.Index(names)
 
 
 def outcome_table(codes: np.ndarray, wait_s: np.ndarray) -> pd.DataFrame:
     """The outcomes table from a code and a wait per task."""
-    outcome = pd.Categorical.from_codes(codes, OUTCOMES, validate=False)
-    return pd.DataFrame({"outcome": outcome, "wait_s": wait_s}, copy=False).rename_axis("task")
+    outcome = pd.Categorical.from_codes(codes, dtype=OUTCOME, validate=False)
+    return table({"outcome": outcome, "wait_s": wait_s}, "task")
 
 
 def timeline(starts: np.ndarray, ends: np.ndarray) -> Timeline:

@@ -1,8 +1,8 @@
 """Running policies and summing up what they did."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ import pandas as pd
 from wattbook import accounting, bounds, metering, shifting, workload
 from wattbook.cluster import Cluster, read_cluster
 from wattbook.errors import InputError, unknown
-from wattbook.schedule import OUTCOMES, Schedule, floats
+from wattbook.schedule import OUTCOMES, Schedule, floats, labels
 from wattbook.scheduling import events, policies
 from wattbook.scheduling.policies import DEFAULT, PolicyLike
 
@@ -35,22 +35,23 @@ class Run:
     def summary(self) -> pd.Series:
         """Outcomes, work done, delay and energy, with the lower bound for that work."""
         schedule, rows = self.schedule, self.schedule.placements
-        codes, waits = schedule.outcomes.outcome.array.codes, schedule.outcomes.wait_s.dropna().to_numpy()
-        late = waits[waits > 0]
+        codes, waits = schedule.outcomes["outcome"].array.codes, floats(schedule.outcomes, "wait_s")
+        waits = waits[~np.isnan(waits)] if np.isnan(waits.sum()) else waits
         counts = {name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)}
         seconds = floats(rows, "end") - floats(rows, "start")
         core_s = np.einsum("i,i,i", seconds, floats(rows, "cores"), workload.column(rows, "speed", 1.0))
         service = {
             "core_hours": float(core_s) / 3600,
             "makespan_s": schedule.end - schedule.start,
-            "mean_wait_s": float(waits.mean()) if len(late) else 0.0,
-            "p95_wait_s": float(np.quantile(waits, 0.95)) if len(late) else 0.0,
+            "mean_wait_s": float(waits.mean()) if waits.any() else 0.0,
+            "p95_wait_s": float(np.quantile(waits, 0.95)) if waits.any() else 0.0,
         }
         head = {"policy": self.policy, "tasks": len(codes)}
-        return pd.Series(head | counts | service | self._energy() | {"clairvoyant": self.clairvoyant})
+        found = head | counts | service | self._energy() | {"clairvoyant": self.clairvoyant}
+        return pd.Series(list(found.values()), labels(*found).view(), object)
 
     def _energy(self) -> dict[str, float]:
-        energy = metering.meter(self.schedule, self.cluster, **self.series).to_dict()
+        energy = metering.readings(self.schedule, self.cluster, **self.series)
         first = {
             name: energy.pop(name) for name in ("server_kwh", "cooling_kwh", "transition_kwh", "total_kwh")
         }
@@ -107,15 +108,15 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
         False runs engine and policy as plain Python, for `print`, a debugger and full tracebacks.
     """
     cluster, chosen = read_cluster(cluster), policies.policy(policy)
-    make = chosen.choose if chosen.own_kernel else partial(events.schedule, policy=chosen)
-    known = [name for name, given in signature(make).parameters.items() if given.kind == given.KEYWORD_ONLY]
+    make = partial(chosen.choose) if chosen.own_kernel else partial(events.schedule, policy=chosen)
+    known = _options(make.func)
     given = {name: options.pop(name) for name in SERIES if name in options}
     given = {name: series for name, series in given.items() if series is not None}
     if (start_at := options.pop("start_at", None)) is not None:
         tasks = _moved(tasks, start_at)
     if "max_delay_s" in options and "max_delay_s" not in known:
         tasks = tasks.assign(release=shifting.release(tasks, options.pop("max_delay_s"), **given))
-    if strange := (options.keys() | getattr(make, "keywords", {}).keys()) - set(known):
+    if strange := (options.keys() | make.keywords.keys()) - {"policy", *known}:
         raise unknown(
             f"option of {chosen.name}:", strange.pop(), [*known, *SERIES, "start_at", "max_delay_s"]
         )
@@ -123,6 +124,11 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
     return Run(
         chosen.name, schedule, tasks.copy(deep=False), cluster, policies.is_clairvoyant(tasks, chosen), given
     )
+
+
+@cache
+def _options(make: Callable) -> list[str]:
+    return [name for name, given in signature(make).parameters.items() if given.kind == given.KEYWORD_ONLY]
 
 
 def _moved(tasks: pd.DataFrame, start_at: Any) -> pd.DataFrame:

@@ -80,10 +80,7 @@ def jobs(study: Study, folder: Path) -> tuple[list[Job], dict[str, Any]]:
         shared[digest := joblib.hash(decides)] = value
         return digest
 
-    if study.notebook:
-        grid = _notebook_grid(study, folder, share)
-    else:
-        grid = _simulation_grid(study, folder, share)
+    grid = (_notebook_grid if study.notebook else _simulation_grid)(study, folder, share)
     function = run_notebook if study.notebook else run_simulation
     found = []
     for labels, values in studies.points(grid):

@@ -28,10 +28,14 @@ def check(tasks: pd.DataFrame, place: Callable[[int], str] = "task {}".format) -
     if missing := [name for name in REQUIRED if name not in tasks]:
         raise InputError(f"the workload has no column {missing[0]!r}; it needs {', '.join(REQUIRED)}")
     refuse_too_many(len(tasks), "the workload")
-    for name in tasks.columns.intersection(NUMERIC) if len(tasks) else ():
-        if tasks[name].dtype.kind not in "iuf":
-            raise InputError(f"the column {name!r} must hold numbers, not {tasks[name].dtype}")
-        values = tasks[name].to_numpy(float)
+    for name in tasks.columns.tolist() if len(tasks) else ():
+        if name not in NUMERIC:
+            continue
+        if not isinstance(given := tasks[name], pd.Series):
+            raise InputError(f"the workload has two columns named {name!r}")
+        if given.dtype.kind not in "iuf":
+            raise InputError(f"the column {name!r} must hold numbers, not {given.dtype}")
+        values = given.to_numpy(float)
         least = {"cores": np.nextafter(0, 1), "priority": -MAX_SECONDS}.get(name, 0.0)
         if least <= values.min() and values.max() <= MAX_SECONDS:
             continue
@@ -60,9 +64,14 @@ def column(tasks: pd.DataFrame, name: str, default: float | np.ndarray) -> np.nd
     if name not in tasks:
         return np.broadcast_to(np.asarray(default, float), len(tasks))
     values = tasks[name].to_numpy(float)
-    return np.broadcast_to(
-        values if name in REQUIRED else np.where(np.isnan(values), default, values), len(tasks)
-    )
+    return read_only(values if name in REQUIRED else np.where(np.isnan(values), default, values))
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """pandas hands out arrays that cannot be written to, so kernels are compiled for those alone."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
 
 
 class Profiles(NamedTuple):

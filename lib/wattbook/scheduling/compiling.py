@@ -19,22 +19,29 @@ from wattbook.scheduling import engine
 
 MUST_RETURN = "must return a server's number or wb.WAIT on every path"
 _compiled: dict[str, Any] = {}
+_engines: dict[tuple, tuple[Callable, Any]] = {}
 
 
 def compiled_run(choose: Callable, name: str, arguments: tuple) -> Callable[[], int]:
     """The engine with this policy, ready to run on the arguments of `engine.run` that follow `choose`."""
-    tasks, *given = map(numba.typeof, arguments)
-    # A column may be whole or one value repeated. Any stride is accepted, so that one engine serves both.
-    given.insert(
-        0,
-        numba.types.BaseTuple.from_types([column.copy(layout="A") for column in tasks], tasks.instance_class),
-    )
-    *_, fleet, books = given
-    signature = numba.int64(books.types[0].dtype, *fleet.types[:2])
-    run = _library(engine.run, (numba.types.FunctionType(signature), *given))
+    kinds = tuple(map(type, arguments))  # these settle every array's type, which takes long to work out
+    if kinds not in _engines:
+        _engines[kinds] = _engine(arguments)
+    entry, signature = _engines[kinds]
     policy = _library(choose, signature) if _is_ours(choose) else _users(choose, name, signature)
-    (entry,) = (overload.entry_point for overload in run.overloads.values())
     return lambda: entry(policy, *arguments)
+
+
+def _engine(arguments: tuple) -> tuple[Callable, Any]:
+    """The compiled engine's entry point, and the signature that it wants of a policy."""
+    tasks, *others, fleet, books = map(numba.typeof, arguments)
+    # A column may be whole or one value repeated. Any stride is accepted, so that one engine serves both.
+    columns = [column.copy(layout="A") for column in tasks]
+    tasks = numba.types.BaseTuple.from_types(columns, tasks.instance_class)
+    signature = numba.int64(books.types[0].dtype, *fleet.types[:2])
+    run = _library(engine.run, (numba.types.FunctionType(signature), tasks, *others, fleet, books))
+    (overload,) = run.overloads.values()
+    return overload.entry_point, signature
 
 
 @cache

@@ -19,17 +19,24 @@ from wattbook.schedule import COMPLETED, REJECTED, Schedule, outcome_table
 ROW = np.dtype(
     [("task", "i4"), ("server", "i4"), ("start", "f8"), ("end", "f8"), ("cores", "f8"), ("speed", "f8")]
 )
+NOTE = np.dtype(
+    [(name, "f8") for name in ("room", "energy", "early", "late", "per_s", "late_floor")], align=True
+)
 WORK, DUE, TASK = range(3)  # the columns of a processor's queue, which is in order of deadline
 
 
 class Rules(NamedTuple):
-    """`shared` is proportional share, and otherwise EDF. `costs` is each level's energy for a unit of work."""
+    """`shared` is proportional share, and otherwise EDF. `costs` is each level's energy for a unit of work.
+
+    `floors` is the least such energy at mean speeds from 0 to 1 in equal steps.
+    """
 
     shared: bool
     mixing: bool
     admit_speed: float
     speeds: np.ndarray
     costs: np.ndarray
+    floors: np.ndarray
 
 
 def schedule(
@@ -55,12 +62,13 @@ def schedule(
     firsts = np.append(np.flatnonzero(np.diff(job[order], prepend=-1)), len(order))
     columns = order, firsts, submit[order] - origin, work[order], due[order] - origin
 
-    depth, room, count = 8, 4 * len(tasks), -1
+    depth, room, count = 16, 4 * len(tasks), -1
     while not 0 <= count <= room:  # the longest queue and the number of rows are found by trying
         depth, room = (4 * depth, room) if count == -2 else (depth, max(room, count))
         rows, accepted = np.empty(room, ROW), np.zeros(len(tasks), bool)
         queues, sizes = np.empty((2, cluster.size + 1, depth, 3)), np.zeros((2, cluster.size + 1), np.int64)
-        count = _admit(*columns, rules, queues, sizes, np.zeros((3, cluster.size)), rows, accepted)
+        since, notes = np.zeros(cluster.size), np.zeros(cluster.size, NOTE)
+        count = _admit(*columns, rules, queues, sizes, since, notes, rows, accepted)
 
     placements = pd.DataFrame(rows[:count])
     placements[["start", "end"]] += origin
@@ -80,13 +88,9 @@ def _rules(cluster: Cluster, shared: bool, voltage: str, admit_speed: float) -> 
         )
     volts, speeds = dvs.points(levels)
     used = {"dvs": slice(None), "mix": slice(None), "max": slice(-1, None), "min": slice(1)}[voltage]
-    return Rules(
-        shared,
-        voltage == "mix",
-        float(min(admit_speed, speeds[used][-1])),
-        speeds[used].copy(),
-        dvs.energy(volts[used], 1.0),
-    )
+    speeds, costs = speeds[used].copy(), dvs.energy(volts[used], 1.0)
+    floors = dvs.least_energy(np.linspace(0, 1, 513), speeds, costs) * (1 - 1e-6)
+    return Rules(shared, voltage == "mix", float(min(admit_speed, speeds[-1])), speeds, costs, floors)
 
 
 def _jobs(tasks: pd.DataFrame) -> np.ndarray:
@@ -218,6 +222,51 @@ def _room(queue: Any, k: int, size: int, now: float, due: float, rules: Rules) -
 
 
 @inlined
+def _floor(work: float, per_s: float, rules: Rules) -> float:
+    """The least energy for this work in 1 / `per_s` seconds."""
+    return work * rules.floors[int(min(work * per_s, 1.0) * (len(rules.floors) - 1))]
+
+
+@inlined
+def _survey(queue: Any, k: int, size: int, now: float, due: float, rules: Rules, notes: Any) -> None:
+    """Note what the search needs to know of a processor, for tasks with this deadline."""
+    note, early, late, latest = notes[k], 0.0, 0.0, due
+    for i in range(size):
+        early += queue[k, i, WORK] * (queue[k, i, DUE] <= due)
+        late += queue[k, i, WORK] * (queue[k, i, DUE] > due)
+        latest = max(latest, queue[k, i, DUE])
+    note.room, note.early, note.late = _room(queue, k, size, now, due, rules), early, late
+    note.per_s = 1 / max(latest - now, 1e-9)
+    note.late_floor = _floor(late, 1 / max(latest - due, 1e-9), rules)
+    note.energy = _estimate(queue, k, size, now, 0.0, due, rules) if len(rules.speeds) > 1 else 0.0
+
+
+@inlined
+def _least_added(note: Any, work: float, per_s: float, rules: Rules) -> float:
+    """A floor under the energy that a task adds: power is convex, so the evenest speed allowed is cheapest."""
+    early, total = note.early + work, note.early + work + note.late
+    even, stepped = _floor(total, note.per_s, rules), _floor(early, per_s, rules) + note.late_floor
+    return (stepped if early * per_s > total * note.per_s else even) - note.energy
+
+
+@inlined
+def _cheapest(queue: Any, sizes: Any, now: float, work: float, due: float, rules: Rules, notes: Any) -> int:
+    """The processor that can take a task for the least added energy, or -1."""
+    best, least, tried_idle, per_s = -1, np.inf, False, 1 / max(due - now, 1e-9)
+    for k in range(len(notes)):
+        hopeless = (work > notes[k].room) | (_least_added(notes[k], work, per_s, rules) >= least)
+        if hopeless | (tried_idle & (sizes[k] == 0)):
+            continue
+        if len(rules.speeds) == 1:  # every processor would add the same energy
+            return k
+        added = _estimate(queue, k, sizes[k], now, work, due, rules) - notes[k].energy
+        if added < least - 1e-9 * work * rules.costs[0]:
+            best, least = k, added
+        tried_idle |= sizes[k] == 0
+    return best
+
+
+@inlined
 def _record(
     queue: Any, k: int, size: int, start: float, end: float, rules: Rules, rows: Any, count: int
 ) -> int:
@@ -248,6 +297,7 @@ def _admit_all(
     rules: Rules,
     queues: np.ndarray,
     sizes: np.ndarray,
+    since: np.ndarray,
     notes: np.ndarray,
     rows: np.ndarray,
     accepted: np.ndarray,
@@ -258,7 +308,7 @@ def _admit_all(
     processors of an accepted job are copied back, so a rejected job leaves no trace.
     """
     held, trial, held_size, trial_size = queues[0], queues[1], sizes[0], sizes[1]
-    since, room, current, count = notes[0], notes[1], notes[2], 0
+    count = 0
     for job in range(len(firsts)):
         last = job == len(firsts) - 1
         now, deadline = (np.inf, np.inf) if last else (submit[firsts[job]], due[firsts[job]])
@@ -273,10 +323,12 @@ def _admit_all(
                 count = _record(held, k, held_size[k], since[k], end, rules, rows, count)
                 first, _ = _run(held, k, 0, held_size[k], since[k], 1.0, rules.shared)
                 held_size[k], since[k] = _copy(held, k, first, held_size[k], held, k), end
+            if last:
+                continue
             trial_size[k] = _copy(held, k, 0, held_size[k], trial, k)
             if part > 0:
                 _run(trial, k, 0, trial_size[k], since[k], part, rules.shared)
-            room[k], current[k] = _room(trial, k, trial_size[k], now, deadline, rules), np.nan
+            _survey(trial, k, trial_size[k], now, deadline, rules, notes)
         if last:
             break
 
@@ -284,25 +336,13 @@ def _admit_all(
         for t in range(firsts[job], firsts[job + 1]):
             if work[t] == 0:
                 continue
-            best, least, tried_idle = -1, np.inf, False
-            for k in range(len(since)):
-                if work[t] > room[k] or (tried_idle and trial_size[k] == 0):
-                    continue
-                if trial_size[k] == trial.shape[1]:
-                    return -2
-                if len(rules.speeds) == 1:  # every processor would add the same energy
-                    best = k
-                    break
-                if np.isnan(current[k]):
-                    current[k] = _estimate(trial, k, trial_size[k], now, 0.0, deadline, rules)
-                added = _estimate(trial, k, trial_size[k], now, work[t], deadline, rules) - current[k]
-                if added < least - 1e-9 * work[t] * rules.costs[0]:
-                    best, least = k, added
-                tried_idle |= trial_size[k] == 0
+            best = _cheapest(trial, trial_size, now, work[t], deadline, rules, notes)
             if best < 0:
                 break
             trial_size[best] = _insert(trial, best, trial_size[best], work[t], deadline, tasks[t])
-            room[best], current[best] = _room(trial, best, trial_size[best], now, deadline, rules), np.nan
+            if trial_size[best] == trial.shape[1]:
+                return -2
+            _survey(trial, best, trial_size[best], now, deadline, rules, notes)
         if best < 0:
             continue
         for t in range(firsts[job], firsts[job + 1]):

@@ -10,11 +10,12 @@ import pandas as pd
 from wattbook import workload
 from wattbook.cluster import Cluster
 from wattbook.errors import InputError, PolicyError, unknown
-from wattbook.schedule import Schedule, outcome_table
+from wattbook.schedule import Schedule, outcome_table, table
 from wattbook.scheduling import backfilling, engine, heap, interface, placing
 from wattbook.scheduling.compiling import MUST_RETURN, compiled_run
 from wattbook.scheduling.fleet import STINT, Fleet, grains
 from wattbook.scheduling.policies import Policy, line_in
+from wattbook.workload import read_only
 
 QUEUES = ["fifo", "priority", "easy"]
 RESOURCES = ["cores", "memory", "storage"]
@@ -89,21 +90,16 @@ def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -
         "parts": parts,
         "draw": np.random.default_rng(seed).random(len(tasks)),
     }
-    return placing.Tasks(
-        arrivals=arrivals, **{name: np.broadcast_to(values, values.shape) for name, values in given.items()}
-    )
+    return placing.Tasks(arrivals=arrivals, **{name: read_only(values) for name, values in given.items()})
 
 
 def _parts(requests: list[np.ndarray], nodes: np.ndarray, servers: np.recarray) -> np.ndarray:
     """Over how many servers each task is split: its `nodes`, or as few as hold its cores. 0 if it can never fit."""
-    sizes, counts = np.unique(
-        np.column_stack([servers[name] for name in RESOURCES]), axis=0, return_counts=True
-    )
-    if (
-        nodes.max(initial=1) <= 1
-        and (sizes >= [values.max(initial=0) for values in requests]).all(axis=1).any()
-    ):
+    sizes = np.column_stack([servers[name] for name in RESOURCES])
+    most = [values.max(initial=0) for values in requests]
+    if nodes.max(initial=1) <= 1 and (sizes >= most).all(axis=1).any():
         return np.broadcast_to(1.0, len(nodes))
+    sizes, counts = np.unique(sizes, axis=0, return_counts=True)
     parts, open_ = np.zeros(len(nodes)), np.flatnonzero(requests[0] <= servers.cores.sum() * (1 + 1e-9))
     for size in sizes[::-1]:
         if not len(open_):
@@ -122,11 +118,13 @@ def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
     order = np.arange(size) if ranking is None else np.array(ranking)
     if order.dtype.kind not in "iu" or not np.array_equal(np.sort(order), np.arange(size)):
         raise InputError(f"ranking must list each server from 0 to {size - 1} once")
+    order = order.astype(np.int64)
     if not isinstance(awake, pd.DataFrame):
         if awake not in ("on-demand", "always"):
             raise unknown("awake plan", awake, ["on-demand", "always"])
-        awake = pd.DataFrame({"n": [size], "start": [0.0]})[: int(awake == "always")]
-    elif awake.empty or not {"n", "start"} <= set(awake):
+        steps = int(awake == "always")
+        return engine.Plan(np.full(steps, -np.inf), np.full(steps, size, np.int64), order)
+    if awake.empty or not {"n", "start"} <= set(awake):
         raise InputError("scaling patterns need rows with the columns n and start")
     times, counts = np.array(awake["start"], float), np.array(awake["n"], float)
     if not np.isin(counts, np.arange(size + 1)).all():
@@ -136,7 +134,7 @@ def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
     if "end" in awake and not np.allclose(awake["end"].iloc[:-1], times[1:], rtol=0):
         raise InputError("each pattern must end where the next one starts")
     times[:1] = -np.inf  # the first pattern is in force from the outset
-    return engine.Plan(times, counts.astype(np.int64), order.astype(np.int64))
+    return engine.Plan(times, counts.astype(np.int64), order)
 
 
 def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
@@ -192,9 +190,7 @@ def _tables(tasks: placing.Tasks, fleet: Fleet, books: placing.Books, on_demand:
         ).to_numpy()
     start = float(tasks.submit.min()) if len(tasks.submit) else 0.0
     end = float(max(rows["end"].max(initial=start), tasks.submit[tasks.duration == 0].max(initial=start)))
-    states = pd.DataFrame(fleet.stints[: fleet.wakings[0]])
+    states = {name: fleet.stints[name][: fleet.wakings[0]].copy() for name in STINT.names or ()}
     if on_demand:
-        states["sleep"] = states.sleep.clip(upper=end)
-    return Schedule(
-        pd.DataFrame(rows, copy=False), states, outcome_table(books.outcome, books.wait), start, end
-    )
+        states["sleep"] = np.minimum(states["sleep"], end)
+    return Schedule(table(rows), table(states), outcome_table(books.outcome, books.wait), start, end)

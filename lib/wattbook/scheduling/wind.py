@@ -19,7 +19,7 @@ from wattbook.workload import SLOT_S, Profiles
 
 LOW, MEDIUM, HIGH = range(3)
 AHEAD = 36  # slots for which the wind is looked at: three hours
-SIZES = 64  # classes of size, each with a note of the first machine that may have room
+BLOCK = 32  # machines that share a ceiling on their room, so that a search can skip them together
 
 
 class Arrivals(NamedTuple):
@@ -197,12 +197,36 @@ def _stints(order: np.ndarray, server: np.ndarray, start: np.ndarray, end: np.nd
 
 
 @inlined
-def _fits_throughout(booked: np.ndarray, m: int, now: int, usage: Profiles, t: int, full: float) -> bool:
+def _with_room(room: np.ndarray, ceilings: np.ndarray, m: int, limit: int, need: float) -> int:
+    """The first machine from m on with this much room now, or one from `limit` on."""
+    while m < limit:
+        block = m // BLOCK
+        if need <= ceilings[block]:
+            for other in range(m, (block + 1) * BLOCK):
+                if need <= room[other]:
+                    return other
+            if m % BLOCK == 0:
+                ceilings[block] = room[m]
+                for other in range(m, m + BLOCK):
+                    ceilings[block] = max(ceilings[block], room[other])
+        m = (block + 1) * BLOCK
+    return m
+
+
+@inlined
+def _fits_throughout(
+    booked: np.ndarray, tight: np.ndarray, m: int, now: int, usage: Profiles, t: int, full: float
+) -> bool:
+    """`tight[m]` is the slot that last refused a task, with its use then. It is likely to refuse this one too."""
     first = usage.offsets[t]
-    i, length = 1, usage.offsets[t + 1] - first
-    while i < length and booked[0, m, now + i] + usage.values[first + i] <= full:
-        i += 1
-    return i >= length
+    i, length = int(tight[m, 0]) - now, usage.offsets[t + 1] - first
+    if 0 < i < length and tight[m, 1] + usage.values[first + i] > full:
+        return False
+    for i in range(1, length):
+        if booked[0, m, now + i] + usage.values[first + i] > full:
+            tight[m, 0], tight[m, 1] = now + i, booked[0, m, now + i]
+            return False
+    return True
 
 
 @kernel
@@ -225,22 +249,20 @@ def _place(
     before, of tasks that still run, and `booked[1]` is the predicted use.
     """
     size, full, firsts = booked.shape[1], cores * (1 + OVERFULL / 2), arrivals.firsts
-    room, hints, current = (
-        np.full(size, buffer * full if predicted else full),
-        np.zeros(SIZES, np.int64),
-        np.zeros(size),
-    )
+    room = np.full((size // BLOCK + 1) * BLOCK, buffer * full if predicted else full)
+    ceilings, current = np.zeros(len(room) // BLOCK), np.zeros(size)
     busy_until, high_until, high = (
         np.zeros(size, np.int64),
         np.zeros(size, np.int64),
         np.zeros(booked.shape[2], np.int64),
     )
+    tight = np.zeros((size, 2))
     waiting = arrivals.order.copy()  # each class's deferred tasks gather at the front of its part
     deferred, arrived, left, used = firsts[:-1].copy(), firsts[:-1].copy(), len(waiting), 0
     for now in range(booked.shape[2] - longest):
         if left == 0:
             break
-        active, hints[:] = 0, 0
+        active, ceilings[:] = 0, np.inf
         for m in range(used):
             current[m], active = booked[0, m, now], active + (busy_until[m] > now)
             room[m] = (
@@ -268,16 +290,11 @@ def _place(
                     limit = green[now, min(slots, AHEAD) - 1]
                     limit *= limit >= active
                 need = arrivals.use[t] if predicted else np.float64(usage.values[first])
-                bucket = min(int(np.sqrt(need / cores) * SIZES), SIZES - 1)
-                while hints[bucket] < size and room[hints[bucket]] < cores * (bucket / SIZES) ** 2 * (
-                    1 - 1e-9
-                ):
-                    hints[bucket] += 1
-                m = hints[bucket]
+                m = _with_room(room, ceilings, 0, limit, need)
                 while m < limit and not (
-                    need <= room[m] and (predicted or _fits_throughout(booked, m, now, usage, t, full))
+                    predicted or _fits_throughout(booked, tight, m, now, usage, t, full)
                 ):
-                    m += 1
+                    m = _with_room(room, ceilings, m + 1, limit, need)
                 if m >= limit:
                     if not (predicted and level == HIGH):
                         waiting[deferred[level]] = t
