@@ -100,20 +100,18 @@ def adjust(
 
 
 def autoscale(
-    load: Numbers, boot: int = 2, hold: int = 10, margin: float = 0.0, noise: float = 0.25, floor: float = 0.8
+    load: Numbers, boot: int = 2, hold: int = 10, margin: float = 0.1, floor: float = 0.8
 ) -> np.ndarray:
     """The load to have ready in each step, decided `boot` steps earlier from the steps then complete.
 
-    It is the highest load of the last `hold` steps, plus a `margin` in proportion and `noise` times its square
-    root. It stays above `floor` times the last hour's median, since traffic returns at once after an outage.
-    Pass it to `nodes_needed`, with whole jobs as the servers where jobs take several cores. The defaults were
-    chosen on May 1998 of the World Cup trace.
+    It is the highest load of the last `hold` steps plus a `margin` in proportion. It stays above `floor` times
+    the last hour's median, since traffic returns at once after an outage. Pass it to `nodes_needed`, with whole
+    jobs as the servers where jobs take several cores. The defaults were chosen on May 1998 of the World Cup
+    trace, with generated crowds laid over it, since that month has none.
     """
     seen = pd.Series(np.asarray(load, float))
-    expected = np.maximum(
-        seen.rolling(hold, min_periods=1).max(), floor * seen.rolling(60, min_periods=1).median()
-    )
-    return (expected * (1 + margin) + noise * np.sqrt(expected)).shift(boot + 1).bfill().to_numpy()
+    peak, usual = seen.rolling(hold, min_periods=1).max(), seen.rolling(60, min_periods=1).median()
+    return (np.maximum(peak, floor * usual) * (1 + margin)).shift(boot + 1).bfill().to_numpy()
 
 
 def paid_nodes(nodes: Numbers, boot: int = 2) -> np.ndarray:

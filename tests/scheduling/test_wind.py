@@ -109,9 +109,28 @@ def test_agrees_with_a_simple_implementation(method, seed):
 
 
 @given(seeds)
-def test_changing_the_future_changes_no_earlier_decision(seed):
+def test_follow_wind_holds_only_low_tasks_and_within_the_limit(seed):
+    tasks, supply = small_case(seed)
+    tasks = tasks.assign(submit=tasks.submit + 70)
+    run = wb.simulate(tasks, CLUSTER, "follow-wind", supply=supply, max_delay_s=1900)
+    assert wb.audit(run.schedule, tasks, CLUSTER) == []
+    assert (run.schedule.outcomes.wait_s <= np.where(tasks.latency == 0, 1900, 230)).all()
+
+
+def test_follow_wind_waits_out_a_lull_unless_a_machine_is_awake_anyway():
+    lull = pd.Series([0] * 5 + [5000] * 5, 600 * np.arange(10))
+    tasks = jobs((600, 300, 0.1), (1500, 300, 0.1), (1500, 300, 0.1), latency=[0, 0, 2], use_estimate=0.05)
+    starts = wb.simulate(tasks, CLUSTER, "follow-wind", supply=lull).schedule.placements.start
+    assert list(starts) == [1500, 1500, 1500]
+    alone = wb.simulate(tasks[:1], CLUSTER, "follow-wind", supply=lull).schedule.placements.start
+    assert list(alone) == [3600]  # the first windy step is known once it is over
+
+
+@pytest.mark.parametrize("method", ["n-cp-a", "follow-wind"])
+@given(seeds)
+def test_changing_the_future_changes_no_earlier_decision(method, seed):
     (tasks, supply), (other, other_supply), now = small_case(seed), small_case(seed + 1), 14
-    before = decisions(wb.simulate(tasks, CLUSTER, "n-cp-a", supply=supply))
+    before = decisions(wb.simulate(tasks, CLUSTER, method, supply=supply))
     usage = [
         [use if before[n][1] + i < now else 0.9 for i, use in enumerate(own)]
         for n, own in enumerate(tasks.usage)
@@ -120,7 +139,7 @@ def test_changing_the_future_changes_no_earlier_decision(seed):
     changed = tasks.assign(usage=usage, duration=[300 * len(own) for own in usage])
     changed = pd.concat([changed, other[other.submit > 300 * now]], ignore_index=True)
     after = decisions(
-        wb.simulate(changed, CLUSTER, "n-cp-a", supply=supply.where(supply.index < 300 * now, other_supply))
+        wb.simulate(changed, CLUSTER, method, supply=supply.where(supply.index < 300 * now, other_supply))
     )
     assert {n: at for n, at in after.items() if at[1] <= now} == {
         n: at for n, at in before.items() if at[1] <= now

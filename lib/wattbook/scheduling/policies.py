@@ -38,7 +38,7 @@ OWN_KERNEL["edf-mix"] = (
     "deadlines",
     {"shared": False, "voltage": "mix", "longest_first": True, "admit_speed": 0.95},
 )
-OWN_KERNEL["follow-wind"] = ("wind", {"method": "follow-wind", "caution": 3.0, "max_delay_s": 21600.0})
+OWN_KERNEL["follow-wind"] = ("wind", {"method": "follow-wind", "max_delay_s": 21600.0})
 BLIND = [
     interface.first_fit,
     classic.best_fit,

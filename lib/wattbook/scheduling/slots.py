@@ -1,0 +1,149 @@
+"""The kernel of CB, CP-A and N-CP-A.
+
+In each slot, waiting tasks are tried by latency class, high first, and go to the first machine that passes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wattbook.jit import inlined, kernel
+from wattbook.schedule import OVERFULL
+from wattbook.workload import Profiles
+
+LOW, MEDIUM, HIGH = range(3)
+AHEAD = 36  # slots for which the wind is looked at: three hours
+BLOCK = 32  # machines that share a ceiling on their room, so that a search can skip them together
+
+
+class Arrivals(NamedTuple):
+    """`order[firsts[c]:firsts[c + 1]]` are the tasks of class c in order of `slot`. The last two are predictions."""
+
+    order: np.ndarray
+    firsts: np.ndarray
+    slot: np.ndarray
+    slots: np.ndarray
+    use: np.ndarray
+
+
+@inlined
+def with_room(room: np.ndarray, ceilings: np.ndarray, m: int, limit: int, need: float) -> int:
+    """The first machine from m on with this much room now, or one from `limit` on."""
+    while m < limit:
+        block = m // BLOCK
+        if need <= ceilings[block]:
+            for other in range(m, (block + 1) * BLOCK):
+                if need <= room[other]:
+                    return other
+            if m % BLOCK == 0:
+                ceilings[block] = room[m]
+                for other in range(m, m + BLOCK):
+                    ceilings[block] = max(ceilings[block], room[other])
+        m = (block + 1) * BLOCK
+    return m
+
+
+@inlined
+def _fits_throughout(
+    booked: np.ndarray, tight: np.ndarray, m: int, now: int, usage: Profiles, t: int, full: float
+) -> bool:
+    """`tight[m]` is the slot that last refused a task, with its use then. It is likely to refuse this one too."""
+    first = usage.offsets[t]
+    i, length = int(tight[m, 0]) - now, usage.offsets[t + 1] - first
+    if 0 < i < length and tight[m, 1] + usage.values[first + i] > full:
+        return False
+    for i in range(1, length):
+        if booked[0, m, now + i] + usage.values[first + i] > full:
+            tight[m, 0], tight[m, 1] = now + i, booked[0, m, now + i]
+            return False
+    return True
+
+
+@kernel
+def place(
+    arrivals: Arrivals,
+    usage: Profiles,
+    green: np.ndarray,
+    predicted: bool,
+    cores: float,
+    buffer: float,
+    patience: float,
+    longest: int,
+    booked: np.ndarray,
+    server: np.ndarray,
+    start: np.ndarray,
+) -> bool:
+    """Fill in each task's server and starting slot. Returns False if `booked` is too short.
+
+    `booked[0]` is each machine's use in each slot. With predictions it is instead the use measured in the slot
+    before, of tasks that still run, and `booked[1]` is the predicted use.
+    """
+    size, full, firsts = booked.shape[1], cores * (1 + OVERFULL / 2), arrivals.firsts
+    room = np.full((size // BLOCK + 1) * BLOCK, buffer * full if predicted else full)
+    ceilings, current = np.zeros(len(room) // BLOCK), np.zeros(size)
+    busy_until, high_until, high = (
+        np.zeros(size, np.int64),
+        np.zeros(size, np.int64),
+        np.zeros(booked.shape[2], np.int64),
+    )
+    tight = np.zeros((size, 2))
+    waiting = arrivals.order.copy()  # each class's deferred tasks gather at the front of its part
+    deferred, arrived, left, used = firsts[:-1].copy(), firsts[:-1].copy(), len(waiting), 0
+    for now in range(booked.shape[2] - longest):
+        if left == 0:
+            break
+        active, ceilings[:] = 0, np.inf
+        for m in range(used):
+            current[m], active = booked[0, m, now], active + (busy_until[m] > now)
+            room[m] = (
+                min(buffer * full - current[m], full - booked[1, m, now]) if predicted else full - current[m]
+            )
+        for level in (HIGH, MEDIUM, LOW):
+            while arrived[level] < firsts[level + 1] and arrivals.slot[arrivals.order[arrived[level]]] <= now:
+                waiting[deferred[level]] = arrivals.order[arrived[level]]
+                arrived[level] += 1
+                deferred[level] += 1
+            capped = level == LOW and now < len(green)
+            overdue = (
+                deferred[level] > firsts[level] and now - arrivals.slot[waiting[firsts[level]]] >= patience
+            )
+            if capped and not predicted and not overdue and green[now, 0] < max(active, 1):
+                continue
+            stop, deferred[level] = deferred[level], firsts[level]
+            for place in range(firsts[level], stop):
+                t, limit = waiting[place], size
+                slots, first = arrivals.slots[t], usage.offsets[t]
+                held = capped and now - arrivals.slot[t] < patience
+                if held and predicted:
+                    limit = max(high[now + slots - 1], green[now, AHEAD - 1])
+                elif held:
+                    limit = green[now, min(slots, AHEAD) - 1]
+                    limit *= limit >= active
+                need = arrivals.use[t] if predicted else np.float64(usage.values[first])
+                m = with_room(room, ceilings, 0, limit, need)
+                while m < limit and not (
+                    predicted or _fits_throughout(booked, tight, m, now, usage, t, full)
+                ):
+                    m = with_room(room, ceilings, m + 1, limit, need)
+                if m >= limit:
+                    if not (predicted and level == HIGH):
+                        waiting[deferred[level]] = t
+                        deferred[level] += 1
+                        continue
+                    m = int(np.argmin(current))
+                length = usage.offsets[t + 1] - first
+                for i in range(length - predicted):
+                    booked[0, m, now + i + predicted] += usage.values[first + i]
+                if predicted:
+                    booked[1, m, now : now + slots] += need
+                    if level == HIGH and now + slots > high_until[m]:
+                        high[max(high_until[m], now) : now + slots] += 1
+                        high_until[m] = now + slots
+                room[m], current[m], active = (
+                    room[m] - need,
+                    current[m] + need,
+                    active + (busy_until[m] <= now),
+                )
+                busy_until[m], used, left = max(busy_until[m], now + length), max(used, m + 1), left - 1
+                server[t], start[t] = m, now
+    return left == 0
