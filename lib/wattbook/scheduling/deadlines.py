@@ -33,7 +33,8 @@ class Rules(NamedTuple):
 
     shared: bool
     mixing: bool
-    admit_speed: float
+    work_value: float
+    job_value: float
     speeds: np.ndarray
     costs: np.ndarray
     floors: np.ndarray
@@ -46,16 +47,18 @@ def schedule(
     shared: bool,
     voltage: str,
     longest_first: bool = False,
-    admit_speed: float = 1.0,
+    work_value: float = np.inf,
+    job_value: float = 0.0,
     seed: int = 0,
 ) -> Schedule:
     """Slide 17: each task of a job goes where it adds the least energy, and a job runs whole or not at all.
 
     `voltage` is ``"dvs"`` for every level, or ``"max"`` or ``"min"`` for one. Beyond the slides, ``"mix"``
     switches between two levels to run at just the speed needed, `longest_first` places a job's tasks in that
-    order, and `admit_speed` rejects a job that would need more. Nothing here is random.
+    order, and a job is rejected if it adds more energy than it is worth: `work_value` times its own work, plus
+    `job_value` times the mean work of the jobs so far, both at the top voltage. Nothing here is random.
     """
-    rules, job = _rules(cluster, shared, voltage, admit_speed), _jobs(tasks)
+    rules, job = _rules(cluster, shared, voltage, work_value, job_value), _jobs(tasks)
     submit, work, due = (workload.column(tasks, name, np.nan) for name in ("submit", "duration", "deadline"))
     origin = float(submit.min()) if len(tasks) else 0.0  # times near zero keep their precision
     order = np.lexsort((-work, job, submit) if longest_first else (job, submit))
@@ -80,8 +83,10 @@ def schedule(
     return Schedule(placements, states, outcomes, origin, float(end))
 
 
-def _rules(cluster: Cluster, shared: bool, voltage: str, admit_speed: float) -> Rules:
+def _rules(cluster: Cluster, shared: bool, voltage: str, work_value: float, job_value: float) -> Rules:
     levels = cluster.servers[0].levels
+    if not (work_value >= 0 and 0 <= job_value < np.inf):
+        raise InputError(f"work_value and job_value must be zero or more, not {work_value} and {job_value}")
     if not levels or any((kind.levels, kind.cores, kind.speed) != (levels, 1, 1) for kind in cluster.servers):
         raise InputError(
             "a DVS policy needs servers of one core and speed 1 that share their levels, as in the cluster 'dvs'"
@@ -90,7 +95,9 @@ def _rules(cluster: Cluster, shared: bool, voltage: str, admit_speed: float) -> 
     used = {"dvs": slice(None), "mix": slice(None), "max": slice(-1, None), "min": slice(1)}[voltage]
     speeds, costs = speeds[used].copy(), dvs.energy(volts[used], 1.0)
     floors = dvs.least_energy(np.linspace(0, 1, 513), speeds, costs) * (1 - 1e-6)
-    return Rules(shared, voltage == "mix", float(min(admit_speed, speeds[-1])), speeds, costs, floors)
+    return Rules(
+        shared, voltage == "mix", work_value * costs[-1], job_value * costs[-1], speeds, costs, floors
+    )
 
 
 def _jobs(tasks: pd.DataFrame) -> np.ndarray:
@@ -211,7 +218,7 @@ def _estimate(queue: Any, k: int, size: int, now: float, work: float, due: float
 @inlined
 def _room(queue: Any, k: int, size: int, now: float, due: float, rules: Rules) -> float:
     """The schedulability test, as the most work with this deadline that the processor can still take."""
-    top = rules.admit_speed * (1 + ROUNDING)
+    top = rules.speeds[-1] * (1 + ROUNDING)
     if rules.shared:
         return (top - _need(queue, k, 0, size, now, rules.shared)) * (due - now)
     room, work = top * (due - now), 0.0
@@ -308,7 +315,7 @@ def _admit_all(
     processors of an accepted job are copied back, so a rejected job leaves no trace.
     """
     held, trial, held_size, trial_size = queues[0], queues[1], sizes[0], sizes[1]
-    count = 0
+    count, offered = 0, 0.0
     for job in range(len(firsts)):
         last = job == len(firsts) - 1
         now, deadline = (np.inf, np.inf) if last else (submit[firsts[job]], due[firsts[job]])
@@ -332,7 +339,9 @@ def _admit_all(
         if last:
             break
 
-        best = 0
+        for t in range(firsts[job], firsts[job + 1]):
+            offered += work[t]
+        best, over = 0, -rules.job_value * offered / (job + 1)
         for t in range(firsts[job], firsts[job + 1]):
             if work[t] == 0:
                 continue
@@ -342,8 +351,10 @@ def _admit_all(
             trial_size[best] = _insert(trial, best, trial_size[best], work[t], deadline, tasks[t])
             if trial_size[best] == trial.shape[1]:
                 return -2
+            over -= notes[best].energy + rules.work_value * work[t]
             _survey(trial, best, trial_size[best], now, deadline, rules, notes)
-        if best < 0:
+            over += notes[best].energy
+        if best < 0 or over > 0:
             continue
         for t in range(firsts[job], firsts[job + 1]):
             accepted[tasks[t]] = True

@@ -36,7 +36,7 @@ OWN_KERNEL: dict[str, tuple[str, dict[str, Any]]] = {
 OWN_KERNEL |= {name: ("wind", {"method": name}) for name in ("original", "cb", "cp-a", "n-cp-a")}
 OWN_KERNEL["edf-mix"] = (
     "deadlines",
-    {"shared": False, "voltage": "mix", "longest_first": True, "admit_speed": 0.95},
+    {"shared": False, "voltage": "mix", "longest_first": True, "work_value": 0.47, "job_value": 0.4},
 )
 OWN_KERNEL["follow-wind"] = ("wind", {"method": "follow-wind", "max_delay_s": 21600.0})
 BLIND = [
