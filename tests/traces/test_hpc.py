@@ -110,3 +110,10 @@ def test_real_sacct(real):
     assert tasks.duration @ tasks.cores / 3600 + wb.left_out(tasks).core_hours.sum() == pytest.approx(
         core_hours
     )
+
+
+def test_sacct_with_every_cell_quoted(tmp_path):
+    rows = ["JobID|Submit|Start|End|NCPUS", "7|2024-01-01T00:00:00|2024-01-01T00:01:00|2024-01-01T00:03:00|4"]
+    (tmp_path / "log.txt").write_text("".join('"' + row.replace("|", '"|"') + '"\n' for row in rows))
+    tasks = wb.read_workload(tmp_path / "log.txt")
+    assert tasks[["submit", "duration", "cores"]].to_numpy().tolist() == [[1704067200, 120, 4]]

@@ -102,3 +102,12 @@ def test_window_and_sample_account_for_every_row_in_any_container(tmp_path, monk
     assert list(wb.read_workload(tmp_path / "a.parquet", start=1000, end=5000).submit) == list(
         range(1000, 5000)
     )
+
+
+def test_day_numbers_are_not_taken_for_seconds(tmp_path):
+    file, rows = tmp_path / "jobs.csv", ",duration,cores\n45302.5,600,1\n45303.25,60,2\n"
+    file.write_text("submit" + rows)
+    with pytest.raises(wb.InputError, match=r"line 2: submit '45302.5' could be seconds or a spreadsheet"):
+        wb.read_workload(file)
+    file.write_text("submit_s" + rows)
+    assert list(wb.read_workload(file).submit) == [45302.5, 45303.25]

@@ -140,3 +140,18 @@ def test_the_other_real_series(real):
     ):
         series = wb.read_series(real(file), kind, unit="W" if "solar" in file else None)
         assert series.sum() == pytest.approx(pd.read_parquet(real(file))[column].astype(float).clip(0).sum())
+
+
+def test_a_series_may_begin_without_values(tmp_path):
+    file = tmp_path / "power.csv"
+    file.write_text("time,power_kw\n2024-01-01 00:00,\n2024-01-01 01:00,2\n2024-01-01 02:00,3\n")
+    assert list(wb.read_series(file, "power")) == [2000, 3000]
+
+
+def test_day_numbers_are_not_taken_for_seconds(tmp_path):
+    file, rows = tmp_path / "power.csv", ",power_kw\n45302.25,2\n45302.5,3\n"
+    file.write_text("time" + rows)
+    with pytest.raises(wb.InputError, match="count of days"):
+        wb.read_series(file, "power")
+    file.write_text("time_s" + rows)
+    assert list(wb.read_series(file, "power")) == [2000, 3000]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -11,7 +12,7 @@ from wattbook.errors import InputError, unknown
 from wattbook.traces import delimited
 from wattbook.traces.delimited import Batch, key
 from wattbook.traces.selection import Selection
-from wattbook.traces.spelling import Spelling
+from wattbook.traces.spelling import Spelling, refuse_day_numbers
 
 KNOWN = workload.NUMERIC + workload.LABELS
 MOMENTS, LENGTHS = ["submit", "deadline", "release"], ["duration", "estimate", "timeout"]
@@ -31,12 +32,20 @@ def read(
         raise unknown("workload column", strange.pop(), KNOWN)
     spelling = Spelling(decimal, day_first, timezone)
     for part, path in enumerate(paths):
-        for batch, separator in _batches(
+        for batch, separator, in_seconds in _batches(
             path, {ours: key(theirs) for ours, theirs in (columns or {}).items()}
         ):
             names = batch.table.column_names
             spelling.settle(batch, [name for name in names if name in workload.NUMERIC], separator)
             tasks = pd.DataFrame({name: _convert(batch, name, spelling) for name in names}, copy=False)
+            submit = tasks.submit.to_numpy()
+            # As seconds, days would make the tasks arrive within moments of each other.
+            if (
+                not (in_seconds or selection.kept)
+                and (submit != submit.round()).any()
+                and np.ptp(submit) < tasks.duration.max()
+            ):
+                refuse_day_numbers(batch, "submit", submit)
             yield selection.take(tasks, batch, part, {})
 
 
@@ -61,7 +70,8 @@ def _match(names: list[str], mapping: dict[str, str]) -> dict[str, str]:
     }
 
 
-def _batches(path: Path, mapping: dict[str, str]) -> Iterator[tuple[Batch, str]]:
+def _batches(path: Path, mapping: dict[str, str]) -> Iterator[tuple[Batch, str, bool]]:
+    """Batches under our names, the separator, and whether `submit` is known not to be in days."""
     needed = list(dict.fromkeys([*workload.REQUIRED, *mapping]))
     if delimited.is_parquet(path):
         headers = [delimited.parquet_names(path)]
@@ -84,6 +94,7 @@ def _batches(path: Path, mapping: dict[str, str]) -> Iterator[tuple[Batch, str]]
             f"{path}: no column named {' or '.join(missing)} among {', '.join(nearest)[:200]!r}. Give the file's own "
             "names with columns= (--column cores=NAME), or its format with format= (--format)"
         )
+    in_seconds = not layout.skip or any(found["submit"].endswith(form[2:]) for form in IN_SECONDS[1:])
     for batch in delimited.batches(path, layout, list(dict.fromkeys(found.values()))):
         table = pa.table({ours: batch.table[theirs] for ours, theirs in found.items()})
-        yield Batch(path, table, batch.lines, batch.unit), layout.separator
+        yield Batch(path, table, batch.lines, batch.unit), layout.separator, in_seconds

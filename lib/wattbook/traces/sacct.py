@@ -14,7 +14,7 @@ from wattbook.errors import InputError
 from wattbook.traces import delimited
 from wattbook.traces.delimited import Batch, Layout
 from wattbook.traces.selection import Selection
-from wattbook.traces.spelling import Spelling, refuse
+from wattbook.traces.spelling import Spelling, refuse, refuse_day_numbers
 
 COMMAND = "sacct --allusers --allocations --duplicates --parsable2 --starttime=2024-01-01"
 COMMAND += " --format=JobID,User,Submit,Start,End,Elapsed,Timelimit,NNodes,NCPUS,ReqMem"
@@ -47,12 +47,8 @@ def layout(lines: list[str]) -> Layout | None:
     )
     if found and "jobid" not in found.names:
         return replace(found, names=[name.replace("jobidraw", "jobid") for name in found.names])
-    rows = (line.split("|") for line in lines[:20])
-    return found or (
-        Layout("|", XDMOD)
-        if any(len(row) >= len(XDMOD) and re.match(STAMP, row[10]) for row in rows)
-        else None
-    )
+    row = next((line.split("|") for line in lines if delimited.has_content(line)), [])
+    return found or (Layout("|", XDMOD) if len(row) >= len(XDMOD) and re.match(STAMP, row[10]) else None)
 
 
 def read(
@@ -67,6 +63,7 @@ def read(
         for batch in _batches(path):
             text = batch.table
             submit, start, end = (spelling.moments(batch, name) for name in ("submit", "start", "end"))
+            refuse_day_numbers(batch, "submit", submit)
             cores = _scaled(batch, "alloccpus" if "alloccpus" in text.column_names else "ncpus")
             nodes, job = _scaled(batch, "nnodes"), text["jobid"].to_pandas()
             # Elapsed leaves out suspensions, and does not depend on the time zone.
@@ -132,7 +129,7 @@ def _batches(path: Path) -> Iterator[Batch]:
             n: flat.take(firsts + place + extra * any(f < place for f in free)) for n, place in places.items()
         }
         yield replace(
-            batch, table=pa.table({name: pc.utf8_trim_whitespace(cell) for name, cell in columns.items()})
+            batch, table=pa.table({name: pc.utf8_trim(cell, ' \t"') for name, cell in columns.items()})
         )
 
 

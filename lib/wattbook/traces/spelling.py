@@ -226,3 +226,11 @@ def refuse(batch: Batch, name: str, flags: pa.ChunkedArray, cause: str) -> None:
     if _any(flags):
         row = pc.index(flags, True).as_py()
         raise InputError(f"{batch.place(row)}: {name} {str(batch.table[name][row].as_py())[:40]!r} {cause}")
+
+
+def refuse_day_numbers(batch: Batch, name: str, times: np.ndarray) -> None:
+    """Refuse times that could all be a spreadsheet's dates from 1990 to 2050, saved as counts of days."""
+    known = times[~np.isnan(times)]
+    if len(known) and known.min() >= 32_874 and known.max() <= 54_789:
+        cause = "could be seconds or a spreadsheet's count of days; save it as dates, or end its name in _s"
+        refuse(batch, name, pa.array(~np.isnan(times)), cause)

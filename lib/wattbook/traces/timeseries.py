@@ -17,7 +17,7 @@ from wattbook.errors import InputError, unknown
 from wattbook.series import when
 from wattbook.traces import delimited, units
 from wattbook.traces.delimited import Batch, Layout, key
-from wattbook.traces.spelling import DATE, Spelling, is_dated
+from wattbook.traces.spelling import DATE, Spelling, is_dated, refuse_day_numbers
 
 TIME_NAME = r"time|date|datum|period|stamp|^t$|^seconds?$|^mtu"
 ZONES = {
@@ -111,7 +111,8 @@ def _survey(path: Path) -> tuple[Layout, pa.Table, str]:
                 titled = sum(map(bool, header)) > 1 and not any(
                     re.fullmatch(A_NUMBER, cell) for cell in header
                 )
-                if titled and sum(map(bool, row)) > 1 and any(re.match(first, cell) for cell in row):
+                valued = sum(map(bool, row)) > 1 or len(row) == len(header)  # the first values may be missing
+                if titled and valued and any(re.match(first, cell) for cell in row):
                     names = [
                         key(cell) or f"column_{n + 1}"
                         for n, cell in enumerate((header + [""] * len(row))[: len(row)])
@@ -222,6 +223,8 @@ def _times(batch: Batch, time: list[str], spelling: Spelling) -> np.ndarray:
         raise InputError(f"{batch.place(int(np.isfinite(times).argmin()))}: {time[0]} is empty")
     if not -1e10 < times.min() <= times.max() < 1e10:
         raise InputError(f"{batch.path}: {time[0]} reaches {times.max():g}; give dates or seconds")
+    if np.median(abs(np.diff(times))) <= 1 and not re.search(r"seconds?\W?$|_\W?s\W?$", time[0]):
+        refuse_day_numbers(batch, time[0], times)
     return times
 
 
