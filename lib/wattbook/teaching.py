@@ -27,8 +27,8 @@ def check(answer: Any, expected: Any, hint: str, *mistakes: tuple[Any, str], tol
         raise AssertionError("Your function returned nothing. Does it end with `return`?")
     if not is_answer(expected):
         advice = next((advice for wrong, advice in mistakes if is_answer(wrong)), hint)
-        raise AssertionError(f"You got {str(answer)[:80]}. {advice}")
-    print("Correct.")
+        with np.printoptions(legacy="1.25"):  # 0.5 in place of np.float64(0.5)
+            raise AssertionError(f"You got {str(answer)[:80]}. {advice}")
 
 
 def prepare(folder: Path) -> None:

@@ -47,8 +47,9 @@ def by_network(
     """Section 5 of Osnes et al. (2022): a network per latency class and target, 250-150-100-50 with ReLU.
 
     Inputs are priority, user, time of day, day of week, job and request, each scaled by the training set's
-    least and greatest value. The paper's event type is constant, and its seventh input is not named.
-    Loss (squared error), epochs, batches of 256 and a linear output are assumed.
+    least and greatest value. The paper's event type is constant, and its seventh input is not named. We do not
+    tell scheduling classes 2 and 3 apart, as it does, and our output is linear where its has a ReLU, which
+    can stop learning altogether. Loss (squared error), epochs and batches of 256 are assumed.
     """
     past, targets = _past(history, tasks, ["latency", "priority", "user", "job"])
     found, rng = {name: np.zeros(len(tasks)) for name in targets}, np.random.default_rng(seed)

@@ -72,7 +72,10 @@ def _users(choose: Callable, name: str, signature: Any) -> Any:
             if returned == numba.none:  # it either forgets to return or always raises: running it tells which
                 compiled = numba.njit(signature)(_never_answering(compiled))
             elif not isinstance(returned, numba.types.Integer):
-                raise PolicyError(f"policy {name} {MUST_RETURN}, not {returned}")
+                found = re.sub(
+                    r"Record\(.*", "the server itself", re.sub("Optional.*", "None", str(returned))
+                )
+                raise PolicyError(f"policy {name} {MUST_RETURN}, not {found}")
             elif returned != signature.return_type:
                 compiled = numba.njit(signature, nogil=True, boundscheck=True)(compiled.py_func)
         except (NumbaError, UnsupportedBytecodeError, KeyError) as error:

@@ -176,7 +176,9 @@ def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
 def _whole_number(policy: Policy, *arguments: object) -> int:
     s = policy.choose(*arguments)
     if isinstance(s, bool) or not isinstance(s, int | np.integer):
-        raise PolicyError(f"policy {policy.name} {MUST_RETURN}, not {s!r}")
+        raise PolicyError(
+            f"policy {policy.name} {MUST_RETURN}, not {'the server itself' if isinstance(s, np.void) else repr(s)}"
+        )
     return int(s)
 
 
