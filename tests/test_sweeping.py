@@ -38,7 +38,7 @@ def stored(out):
 
 def test_a_study_resumes_and_an_edit_is_never_stale(study, write, command, tmp_path):
     out = tmp_path / "results/study"
-    assert "Saving in total_kwh against first-fit" in command("sweep", study(3)).stdout
+    assert "Saving in total_kwh against policy first-fit" in command("sweep", study(3)).stdout
     first, table = stored(out), wb.sweep(study(3), out, workers=1)
     assert (len(table), stored(out), (out / "savings.png").exists()) == (12, first, True)
     assert json.loads(next(out.glob("runs/*.json")).read_text())["format"] == 1
@@ -111,3 +111,12 @@ def test_dask_survives_a_killed_worker_and_a_killed_driver(study, tmp_path):
     assert finished.items() <= stored(out).items()
     wb.sweep(study(150), tmp_path / "serial", workers=1)
     assert (out / "results.csv").read_text() == (tmp_path / "serial/results.csv").read_text()
+
+
+def test_the_baseline_may_be_a_parameters_value(tmp_path):
+    servers = {"servers": [{"count": 2, "cores": 1, "idle_w": 100, "peak_w": 100}]}
+    tasks = pd.DataFrame({"submit": [0], "duration": 60, "cores": 1})
+    study = {"workloads": [tasks], "clusters": [servers], "parameters": {"awake": ["always", "on-demand"]}}
+    for baseline in ("always", {"awake": "always"}):
+        wb.sweep(study | {"baseline": baseline}, tmp_path, workers=1)
+        assert list(pd.read_csv(tmp_path / "savings.csv")["mean"]) == pytest.approx([50])

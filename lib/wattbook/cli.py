@@ -124,7 +124,10 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
 @click.option("--queue-limit", type=int, help="Reject tasks that find this many waiting.")
 @click.option("--awake", metavar="NAME", help="on-demand or always.  [default: on-demand]")
 @click.option("--seed", type=click.IntRange(0), default=0, help="For the sample and for policies that draw.")
-@click.option("--baseline", is_flag=True, help="Add a run with every server always on.")
+@click.option(
+    "--no-compile", "compiled", flag_value=False, default=None, help="Run the policy as plain Python."
+)
+@click.option("--baseline", is_flag=True, help="Add a run with every server always on, and show the saving.")
 @click.option(
     "--accounts",
     type=PATH,
@@ -183,7 +186,7 @@ def simulate(
         given["columns"] = _pairs("--column", given.pop("column"))
     rules = {
         name: given.pop(name)
-        for name in ("queue", "queue_limit", "awake", "baseline", "start_at", "max_delay_s")
+        for name in ("queue", "queue_limit", "awake", "baseline", "start_at", "max_delay_s", "compiled")
         if name in given
     }
     rules |= {
@@ -203,7 +206,7 @@ def simulate(
         if as_json
         else printing.comparison(table)
     )
-    click.echo(printing.caveats(table, servers), err=as_json)
+    click.echo(printing.caveats(table, runs), err=as_json)
     faults = (
         f"{run.policy}: {fault}" for run in runs for fault in wb.audit(run.schedule, run.tasks, servers)
     )

@@ -58,10 +58,12 @@ class _Notice(event.Listener):
     said = False
 
     def on_start(self, compiling: Any) -> None:
-        module = compiling.data["dispatcher"].py_func.__module__ or ""
-        if not self.said and module.startswith("wattbook.") and "ipykernel" not in sys.modules:
+        ours = (compiling.data["dispatcher"].stats.cache_path or "").startswith(_FOLDER)
+        if ours and not self.said and "ipykernel" not in sys.modules:
             self.said = True
-            logging.getLogger("wattbook").warning("Compiling kernels. This takes some seconds, once.")
+            logging.getLogger("wattbook").warning(
+                "Compiling kernels. This takes some seconds, the first time that each is used."
+            )
 
     def on_end(self, compiling: Any) -> None:
         pass

@@ -117,7 +117,7 @@ def power(run: Any, ax: Axes | None = None) -> Axes:
         colors=COLOURS,
         step="post",
     )
-    ax.set(xlabel=f"time from the first submission ({unit})", ylabel="power (kW)")
+    ax.set(xlabel=f"time from the first submission ({unit})", ylabel=f"power (kW), {span / 600:,.0f} s means")
     ax.set_title(run.policy, parse_math=False)
     ax.legend()
     return ax
@@ -166,9 +166,8 @@ def save_savings(savings: pd.DataFrame, title: str, path: Path) -> None:
             capsize=2,
         )
         ax.axvline(0, color="black", linewidth=0.8)
-        ax.set_yticks(
-            range(len(savings)), [", ".join(map(str, row)) for row in savings.index.to_frame().to_numpy()]
-        )
+        rows = savings.index.to_frame().to_dict("records")
+        ax.set_yticks(range(len(rows)), [", ".join(f"{k} {v}" for k, v in row.items()) for row in rows])
         ax.set(xlabel=title, ylim=(len(savings) - 0.5, -0.5))
         ax.figure.savefig(partial)  # type: ignore[union-attr]
 

@@ -4,7 +4,7 @@ import textwrap
 
 import pandas as pd
 
-from wattbook.cluster import Cluster
+from wattbook.simulation import ALWAYS_ON, Run
 
 LABELS = {
     "tasks": "tasks",
@@ -19,6 +19,7 @@ LABELS = {
     "server_kwh": "  servers",
     "cooling_kwh": "  cooling",
     "transition_kwh": "  switching",
+    "saved": "saved over always on, %",
     "bound_kwh": "lower bound, kWh",
     "excess": "above the bound, %",
     "peak_w": "peak power, W",
@@ -35,6 +36,8 @@ LABELS = {
 def comparison(table: pd.DataFrame) -> str:
     """A column per policy."""
     table = table.assign(excess=(100 * (table.total_kwh / table.bound_kwh - 1)).round(1) + 0.0)
+    if ALWAYS_ON in table.index:
+        table["saved"] = 100 * (1 - table.total_kwh / table.total_kwh[ALWAYS_ON])
     width = max(map(len, LABELS.values()))
     rows = {label.ljust(width): _numbers(table[name]) for name, label in LABELS.items() if name in table}
     return pd.DataFrame.from_dict(rows, "index", columns=[f"  {name}" for name in table.index]).to_string()
@@ -42,12 +45,19 @@ def comparison(table: pd.DataFrame) -> str:
 
 def _numbers(values: pd.Series) -> list[str]:
     largest = values.abs().max()
-    places = 0 if values.dtype.kind == "i" else 1 if not 0 < largest < 100 or values.name == "excess" else 3
+    places = (
+        0
+        if values.dtype.kind == "i"
+        else 1
+        if not 0 < largest < 100 or values.name in ("excess", "saved")
+        else 3
+    )
     return ["-" if pd.isna(v) else f"{v:.3g}" if 0 < largest < 0.1 else f"{v:,.{places}f}" for v in values]
 
 
-def caveats(table: pd.DataFrame, cluster: Cluster) -> str:
+def caveats(table: pd.DataFrame, runs: list[Run]) -> str:
     """What the reader must know before quoting the numbers."""
+    cluster = runs[0].cluster
     notes = [
         f"Cluster {cluster.name + ': ' if cluster.name else 'of '}{cluster.size:,} servers in {cluster.modules} module(s)."
     ]
@@ -56,9 +66,16 @@ def caveats(table: pd.DataFrame, cluster: Cluster) -> str:
             f"Left out, since the cluster file does not give them: {', '.join(cluster.omissions())}."
         )
     if table.rejected.any():
+        tasks = runs[int(table.rejected.argmax())].rejected()
+        asked = tasks.filter(["cores", "memory", "storage", "nodes"]).median().dropna()
         notes.append(
-            "Rejected tasks were too large for the cluster or met a full queue; their energy is not counted."
+            f"{len(tasks):,} of {table.tasks.iloc[0]:,} tasks were rejected, and their energy is not counted: they could "
+            "never fit, met a full queue or would miss a deadline. Their median request: "
+            + ", ".join(f"{name} {value:g}" for name, value in asked.items())
+            + "."
         )
+    if table.makespan_s.max() > 1.001 * table.makespan_s.min():
+        notes.append("Every run is metered until the longest ends, with its servers at rest meanwhile.")
     if table.clairvoyant.any():
         names = ", ".join(table.index[table.clairvoyant])
         notes.append(f"Clairvoyant, since true durations stood in for missing estimates: {names}.")

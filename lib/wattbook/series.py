@@ -29,9 +29,15 @@ def over(series: pd.Series, start: float, end: float) -> tuple[np.ndarray, np.nd
     edges, values = steps(series)
     name = f"the series {series.name!r}" if series.name else "the series"
     if start < edges[0] or end > edges[-1]:
+        moved = "place the trace at another date with start_at (--start-at)"
+        advice = (
+            moved
+            if end - start <= edges[-1] - edges[0]
+            else "use a longer series or a window of the trace (--end)"
+        )
         raise InputError(
             f"{name} covers {when(edges[0])} to {when(edges[-1])}, but the run lasts from {when(start)} to "
-            f"{when(end)}; place the trace at another date with start_at (--start-at)"
+            f"{when(end)}; {advice}"
         )
     first = min(int(np.searchsorted(edges, start, "right")) - 1, len(values) - 1)
     stop = max(int(np.searchsorted(edges, end)), first + 1)

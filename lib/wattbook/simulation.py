@@ -18,6 +18,7 @@ from wattbook.scheduling import events, policies
 from wattbook.scheduling.policies import DEFAULT, PolicyLike
 
 SERIES = ["carbon", "price", "supply"]
+ALWAYS_ON = "always on"
 ClusterLike = Cluster | str | Path | dict[str, Any]
 
 
@@ -64,6 +65,10 @@ class Run:
     def accounts(self, by: str = "task") -> pd.DataFrame:
         """Energy, carbon and cost for each task, or for each value of a column such as `user` or `job`."""
         return accounting.accounts(self.schedule, self.tasks, self.cluster, by, **self.series)
+
+    def rejected(self) -> pd.DataFrame:
+        """The tasks that were rejected."""
+        return self.tasks[(self.schedule.outcomes.outcome == "rejected").to_numpy()]
 
     def plot_power(self, ax: Any = None) -> Any:
         """Draw power over time."""
@@ -150,7 +155,8 @@ def compare(
 ) -> pd.DataFrame:
     """A summary per policy, metered over one common window. The options are those of `simulate`.
 
-    `baseline` adds a row for the first policy with every server always on and nothing deferred.
+    `baseline` adds a row for the first policy with every server always on and nothing deferred, and with
+    `max_delay_s` another with only the deferral left out.
     """
     return tabulate(simulate_each(tasks, cluster, policies, baseline, **options))
 
@@ -166,10 +172,12 @@ def simulate_each(
     cluster, chosen = read_cluster(cluster), [chosen] if isinstance(chosen, str) else list(chosen)
     runs = [simulate(tasks, cluster, policy, **options) for policy in chosen]
     if baseline and chosen:
-        plain = {name: value for name, value in options.items() if name != "max_delay_s"} | {
-            "awake": "always"
-        }
-        runs.append(simulate(tasks, cluster, policies.policy(chosen[0], "always on"), **plain))
+        plain = {name: value for name, value in options.items() if name != "max_delay_s"}
+        if "max_delay_s" in options:
+            runs.append(simulate(tasks, cluster, policies.policy(chosen[0], "no delay"), **plain))
+        runs.append(
+            simulate(tasks, cluster, policies.policy(chosen[0], ALWAYS_ON), **plain | {"awake": "always"})
+        )
     return runs
 
 

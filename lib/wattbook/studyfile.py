@@ -41,7 +41,7 @@ class Study(yamlfile.Record):
     parameters: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
     seeds: Annotated[int, Field(ge=1, le=MAX_RUNS)] | list[Annotated[int, Field(ge=0)]] = 1
     series: dict[str, Any] = Field({})
-    baseline: str | None = None
+    baseline: Any = None
     measure: str = "total_kwh"
     notebook: str | None = None
 

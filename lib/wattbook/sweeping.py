@@ -1,16 +1,19 @@
 """`wattbook sweep`: a study's runs on local cores or on Dask, each stored as soon as it ends."""
 
 import json
+import logging
 import os
+import signal
 from collections.abc import Generator
-from concurrent.futures import as_completed
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from joblib import wrap_non_picklable_objects
-from joblib.externals.loky import ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from tqdm import tqdm
 
 from wattbook import storing, studies, studyfile, yamlfile
@@ -35,15 +38,17 @@ def sweep(
     out, folder = Path(out), Path() if isinstance(study, dict) else Path(study).parent
     plan = yamlfile.build(Study, study) if isinstance(study, dict) else yamlfile.read(Study, Path(study))
     jobs, shared = studyfile.jobs(plan, folder)
-    names = list(dict.fromkeys(job.labels.get("policy", "") for job in jobs))
-    if plan.baseline and plan.baseline not in names:
-        raise unknown("baseline", plan.baseline, names)
+    baseline = _baseline(plan, jobs)
     if (out / "results.csv").exists() and not (out / "runs").is_dir():
         raise InputError(f"{out / 'results.csv'} is in the way of the results; choose another --out")
     (out / "runs").mkdir(parents=True, exist_ok=True)
 
     rows = {job.key: _stored(out / "runs" / f"{job.key}.json") for job in jobs}
     todo, failures = list({job.key: job for job in jobs if rows[job.key] is None}.values()), []
+    if len(todo) < len(rows):
+        logging.getLogger("wattbook").warning(
+            "%d of %d runs are stored already.", len(rows) - len(todo), len(rows)
+        )
     running = _on_dask(todo, shared, scheduler) if scheduler and todo else _locally(todo, shared, workers)
     with closing(running):
         for job, result in tqdm(
@@ -62,7 +67,7 @@ def sweep(
 
     table = studies.tidy((job.labels, rows[job.key]) for job in jobs if rows[job.key] is not None)
     storing.save_table(table, out / "results.csv")
-    _compare(table, plan, out)
+    _compare(table, plan, baseline, out)
     if failures:
         raise InputError(
             f"{len(failures):,} of {len(rows):,} runs failed; the rest are in {out}\n"
@@ -90,6 +95,7 @@ def _attempt(job: Job, *inputs: Any) -> list[dict] | str:
 
 
 def _keep(shared: dict[str, Any]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver stops its workers
     _shared.update(shared)
 
 
@@ -103,11 +109,17 @@ def _locally(jobs: list[Job], shared: dict[str, Any], workers: int | None) -> Ge
         workers, timeout=10, initializer=_keep, initargs=(wrap_non_picklable_objects(shared, False),)
     )
     try:
-        futures = {pool.submit(_attempt, job): job for job in jobs}
-        yield from (
-            (futures[done], "its worker died" if done.exception() else done.result())
-            for done in as_completed(futures)
-        )
+        # Few are handed over at a time: loky cannot shut down cleanly with a backlog.
+        left, futures = iter(jobs), dict[Future, Job]()
+        while futures := futures | {
+            pool.submit(_attempt, job): job for job in islice(left, 2 * workers - len(futures))
+        }:
+            for done in wait(futures, return_when=FIRST_COMPLETED).done:
+                yield futures.pop(done), "its worker died" if done.exception() else done.result()
+    except BrokenProcessPool:
+        raise InputError(
+            "a worker died, perhaps out of memory; run again to resume, with fewer --workers"
+        ) from None
     finally:
         pool.shutdown(kill_workers=True)
 
@@ -136,24 +148,39 @@ def _on_dask(jobs: list[Job], shared: dict[str, Any], address: str) -> Generator
             )
 
 
-def _compare(table: pd.DataFrame, plan: Study, out: Path) -> None:
+def _baseline(plan: Study, jobs: list[Job]) -> tuple[str, Any] | None:
+    """The axis and the label to compare with: a policy, or else a cluster or a parameter's value."""
+    if plan.baseline is None:
+        return None
+    axes = ["policy", "cluster", *plan.parameters]
+    known = [(axis, label) for axis in axes for label in dict.fromkeys(job.labels[axis] for job in jobs)]
+    found = [pair for pair in known if plan.baseline in (pair[1], dict([pair]))]
+    if len(found) > 1:
+        raise InputError(
+            f"the baseline could be of {found[0][0]} or {found[1][0]}; write it as {dict(found[:1])}"
+        )
+    if not found:
+        raise unknown("baseline", plan.baseline, [str(label) for _, label in known])
+    return found[0]
+
+
+def _compare(table: pd.DataFrame, plan: Study, baseline: tuple[str, Any] | None, out: Path) -> None:
     """Save paired savings against the baseline, and a plot of them."""
     for stale in ("savings.csv", "savings.png"):
         (out / stale).unlink(missing_ok=True)
-    if (
-        not plan.baseline
-        or table.empty
-        or set(table.policy) <= {plan.baseline}
-        or plan.baseline not in set(table.policy)
-    ):
+    if not baseline or table.empty:
+        return
+    axis, label = baseline
+    if not 0 < (table[axis] == label).mean() < 1:  # failures left nothing to compare
         return
     if plan.measure not in table:
         raise unknown("measure", plan.measure, table.columns)
     from wattbook import plots
 
-    by = [name for name in ("workload", "cluster", *plan.parameters) if table[name].nunique() > 1]
-    savings = studies.paired(table, plan.measure, plan.baseline, by)
+    axes = ["workload", "cluster", "policy", *plan.parameters]
+    by = [name for name in axes if name != axis and table[name].nunique() > 1]
+    savings = studies.paired(table, plan.measure, label, by, axis)
     storing.save_table(savings, out / "savings.csv")
-    title = f"Saving in {plan.measure} against {plan.baseline} (%), with 95 % intervals"
-    table.attrs["savings"] = f"{title}\n{savings.round(2).to_string()}"
+    title = f"Saving in {plan.measure} against {axis} {label} (%), with 95 % intervals"
+    table.attrs["savings"] = f"{title}\n{savings.to_string(float_format='{:.3g}'.format)}"
     plots.save_savings(savings[:60], title, out / "savings.png")

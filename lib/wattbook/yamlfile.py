@@ -63,6 +63,9 @@ def build(model: type[R], content: Any, path: Path | None = None) -> R:
         cause = str(
             unknown("key", error["loc"][-1], dict.fromkeys(key for key in keys if key != error["loc"][-1]))
         )
+    elif error["type"] == "model_type":
+        keys = model.model_json_schema()["$defs"][error["ctx"]["class_name"]]["properties"]
+        cause = f"expected keys and values, as in {{key: 1}}, with keys among {', '.join(keys)}"
     elif isinstance(error["input"], str | int | float):
         cause += f", not {error['input']!r:.60}"
     place = ".".join(map(str, error["loc"]))

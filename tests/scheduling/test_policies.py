@@ -96,3 +96,16 @@ def test_only_a_policy_that_reads_true_durations_is_clairvoyant():
 )
 def test_equation_18(run, end, label):
     assert classify(run, end) == label
+
+
+def test_a_policy_may_not_edit_a_server_and_is_told_of_a_misspelt_field():
+    def edits(task, servers, state):
+        servers[0].free_cores += 1
+        return 0
+
+    def misspelt(task, servers, state):
+        return int(servers[0].free_core)
+
+    for policy, message in ((edits, "sets free_cores"), (misspelt, "free_cores")):
+        with pytest.raises(wb.InputError, match=message):
+            wb.simulate(jobs((0, 1, 1)), "eats", policy)

@@ -117,3 +117,11 @@ def test_sacct_with_every_cell_quoted(tmp_path):
     (tmp_path / "log.txt").write_text("".join('"' + row.replace("|", '"|"') + '"\n' for row in rows))
     tasks = wb.read_workload(tmp_path / "log.txt")
     assert tasks[["submit", "duration", "cores"]].to_numpy().tolist() == [[1704067200, 120, 4]]
+
+
+def test_slurms_flag_for_memory_per_cpu_is_not_memory(tmp_path):
+    stamps = "2024-01-01T00:00:00|2024-01-01T00:01:00|2024-01-01T00:03:00"
+    (tmp_path / "log.txt").write_text(
+        f"JobID|Submit|Start|End|NCPUS|NNodes|ReqMem\n7|{stamps}|8|1|2147486648Mn\n"
+    )
+    assert list(wb.read_workload(tmp_path / "log.txt").memory) == [24000 / 1024]

@@ -45,7 +45,7 @@ def test_one_price_series_in_many_spellings(write, text, options):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("time,price\n" + rows("{},{}", UTC), "names no unit; set unit"),
+        ("time,price\n" + rows("{},{}", UTC), "names no unit of price; set unit"),
         ("time,a EUR/MWh,b EUR/MWh\n" + rows("{},{},1", UTC), "2 columns could hold the price; set column"),
         ("time,EUR/MWh\n" + rows("{0},{1}\n{0},0", UTC), "several values; set where"),
         (
@@ -69,6 +69,8 @@ def test_short_gaps_are_bridged_and_long_ones_stop_a_run(write):
     with pytest.raises(wb.InputError, match="gap from second 50,400"):
         wb.series.over(series, 0, 3600 * 15)
     with pytest.raises(wb.InputError, match=r"covers second 0 to second 144,000.*start_at"):
+        wb.series.over(series, 3600 * 39, 3600 * 41)
+    with pytest.raises(wb.InputError, match="use a longer series"):
         wb.series.over(series, 0, 3600 * 41)
 
 
@@ -155,3 +157,9 @@ def test_day_numbers_are_not_taken_for_seconds(tmp_path):
         wb.read_series(file, "power")
     file.write_text("time_s" + rows)
     assert list(wb.read_series(file, "power")) == [2000, 3000]
+
+
+def test_carbon_is_not_a_price(tmp_path):
+    (tmp_path / "c.csv").write_text("time,gCO2eq/kWh\n2024-01-01 00:00,300\n2024-01-01 01:00,200\n")
+    with pytest.raises(wb.InputError, match="names no unit of price"):
+        wb.read_series(tmp_path / "c.csv", "price")

@@ -1,5 +1,6 @@
 """Compiling the engine and policies against one signature, so that the engine is compiled only once."""
 
+import dis
 import hashlib
 import inspect
 import marshal
@@ -13,11 +14,14 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from wattbook.errors import PolicyError
+from wattbook.errors import PolicyError, unknown
 from wattbook.jit import kernel
 from wattbook.scheduling import engine
+from wattbook.scheduling.interface import MODULE, SERVER, TASK
 
 MUST_RETURN = "must return a server's number or wb.WAIT on every path"
+UNCOMPILED = "pass compiled=False (--no-compile)"
+FIELDS = [name for record in (TASK, SERVER, MODULE) for name in record.names or ()]
 _compiled: dict[str, Any] = {}
 _engines: dict[tuple, tuple[Callable, Any]] = {}
 
@@ -78,9 +82,11 @@ def _users(choose: Callable, name: str, signature: Any) -> Any:
                 raise PolicyError(f"policy {name} {MUST_RETURN}, not {found}")
             elif returned != signature.return_type:
                 compiled = numba.njit(signature, nogil=True, boundscheck=True)(compiled.py_func)
-        except (NumbaError, UnsupportedBytecodeError, KeyError) as error:
+        except KeyError as error:
+            raise PolicyError(f"policy {name}: {unknown('field', error.args[0], FIELDS)}") from None
+        except (NumbaError, UnsupportedBytecodeError) as error:
             raise PolicyError(
-                f"policy {name} does not compile: {_cause(error)}. To run it as plain Python, pass compiled=False"
+                f"policy {name} does not compile: {_cause(error)}. To run it as plain Python, {UNCOMPILED}"
             ) from None
         compiled.disable_compile()
         _compiled[key] = compiled
@@ -100,6 +106,11 @@ def _never_answering(choose: Callable) -> Callable:
 def _with_helpers(function: types.FunctionType, done: dict) -> Any:
     """Compile a user's function, with bounds checks, and every plain function that it calls."""
     if function not in done:
+        for step in dis.get_instructions(function):
+            if step.opname == "STORE_ATTR" and step.argval not in ("label", "tag", "pick"):
+                raise PolicyError(
+                    f"{function.__name__} sets {step.argval}, but the engine keeps the books: write only to state.notes"
+                )
         scope = dict(function.__globals__)
         cells = tuple(types.CellType(cell.cell_contents) for cell in function.__closure__ or ())
         copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)

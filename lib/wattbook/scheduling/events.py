@@ -12,7 +12,7 @@ from wattbook.cluster import Cluster
 from wattbook.errors import InputError, PolicyError, unknown
 from wattbook.schedule import Schedule, outcome_table, table
 from wattbook.scheduling import backfilling, engine, heap, interface, placing
-from wattbook.scheduling.compiling import MUST_RETURN, compiled_run
+from wattbook.scheduling.compiling import MUST_RETURN, UNCOMPILED, compiled_run
 from wattbook.scheduling.fleet import STINT, Fleet, grains
 from wattbook.scheduling.policies import Policy, line_in
 from wattbook.workload import read_only
@@ -150,7 +150,7 @@ def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
         raise
     except Exception as error:
         line = line_in(policy.choose.__code__.co_filename, error)
-        hint = ". Pass compiled=False to see the line" if compiled else ""
+        hint = f". To see the line, {UNCOMPILED}" if compiled else ""
         raise PolicyError(
             f"policy {policy.name}{line} raised {type(error).__name__}: {error} (task {task.number}, {task.now:g} s){hint}"
         ) from error

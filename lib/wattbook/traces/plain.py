@@ -1,5 +1,7 @@
 """Plain tables, CSV or Parquet, with a row per task and the workload's own column names."""
 
+import difflib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -89,11 +91,17 @@ def _batches(path: Path, mapping: dict[str, str]) -> Iterator[tuple[Batch, str, 
     found = _match(layout.names, mapping)
     if not found.keys() >= set(needed):
         nearest = max(headers, key=lambda names: (len(_match(names, mapping)), len(names)))
-        missing = [mapping.get(name, name) for name in needed if name not in _match(nearest, mapping)]
+        lacking = [name for name in needed if name not in _match(nearest, mapping)] or needed
+        missing = [mapping.get(name, name) for name in lacking]
         raise InputError(
             f"{path}: no column named {' or '.join(missing)} among {', '.join(nearest)[:200]!r}. Give the file's own "
-            "names with columns= (--column cores=NAME), or its format with format= (--format)"
+            f"names with columns= (--column {lacking[0]}=NAME), or its format with format= (--format)"
         )
+    for name in (name for name in layout.names if name not in found.values()):
+        for like in difflib.get_close_matches(name, set(KNOWN) - found.keys(), 1, 0.8):
+            logging.getLogger("wattbook").warning(
+                "%s: the column %r is not read; is it %r?", path.name, name, like
+            )
     in_seconds = not layout.skip or any(found["submit"].endswith(form[2:]) for form in IN_SECONDS[1:])
     for batch in delimited.batches(path, layout, list(dict.fromkeys(found.values()))):
         table = pa.table({ours: batch.table[theirs] for ours, theirs in found.items()})

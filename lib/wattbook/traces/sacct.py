@@ -35,6 +35,7 @@ USED = [
     "ncpus",
     "reqmem",
 ]
+PER_CPU = 2**31 / 1024  # GiB. Some logs show Slurm's flag for "per CPU" as 2^31 MiB more
 STAMP = r"^\d{4}-\d\d-\d\dT"
 
 
@@ -157,10 +158,13 @@ def _scaled(batch: Batch, name: str, bare: str = "") -> np.ndarray:
 def _memory(batch: Batch, cores: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """ReqMem in GiB for the whole job: a final n means for each node, and c for each core."""
     gib = _scaled(batch, "reqmem", "M") / 2**30
-    if "reqmem" in batch.table.column_names:
-        last = pc.ascii_lower(pc.utf8_slice_codeunits(batch.table["reqmem"], -1)).to_numpy()
-        gib = gib * np.select([last == "c", last == "n"], [cores, np.fmax(nodes, 1)], 1)
-    return gib
+    if "reqmem" not in batch.table.column_names:
+        return gib
+    last = pc.ascii_lower(pc.utf8_slice_codeunits(batch.table["reqmem"], -1)).to_numpy()
+    flagged = (gib >= PER_CPU) & (gib < 2 * PER_CPU)
+    return (gib - PER_CPU * flagged) * np.select(
+        [flagged | (last == "c"), last == "n"], [cores, np.fmax(nodes, 1)], 1
+    )
 
 
 def _members(job: str) -> int:

@@ -61,8 +61,8 @@ def read(paths: list[Path], selection: Selection) -> Iterator[pd.DataFrame]:
             tasks = tasks.assign(
                 estimate=row.limit.where(row.limit > 0),
                 memory=row.memory * cores / 2**20,
-                job=row.job,
-                user=row.user,
+                job=row.job.round().astype("Int64"),
+                user=row.user.round().astype("Int64"),
             )
             faults = {
                 "parts of a job that has its own line": row.status.between(2, 4),

@@ -159,6 +159,8 @@ def _value_column(path: Path, kind: str, column: str | None, numeric: list[str])
     else:
         marked = [name for name in numeric if re.search(units.KINDS[kind][0], name)]
         tiers = [[name for name in marked if "forecast" not in name], marked, numeric]
+    if not numeric:
+        raise InputError(f"{path}: no column holds plain numbers; put units and currency signs in the header")
     found = next((tier for tier in tiers if tier), [])
     if len(found) != 1:
         cause = (
@@ -236,7 +238,8 @@ def _regular(
     series, differing = stamps.mean(), stamps.min() != stamps.max()
     if len(series) < 2 or differing.mean() > 0.2:
         raise InputError(
-            f"{path}: {when(differing.idxmax())} has several values; set where to the name of one series"
+            f"{path}: {when(differing.idxmax())} has several values; set where to the name of one series, "
+            "or give each row its time of day as HH:MM"
         )
     if (
         differing.any()

@@ -40,6 +40,8 @@ def factor(kind: str, text: str, step_s: float) -> float | None:
         found := re.search(r"\b(g|kg|t|lbs?) ?(?:co[2₂])?[ -]?(?:eq?)?\.?[/ ]([kmg])wh", text)
     ):
         return GRAMS[found[1]] * 1e3 / PREFIX[found[2]]
+    if kind == "price" and factor("carbon", text, step_s):
+        return None
     if kind == "price" and (found := re.search(r"(\b(?:ct|c|cents?|p|pence|øre|öre)|¢)?[/ ]([kmg])wh", text)):
         return (0.01 if found[1] else 1) * 1e3 / PREFIX[found[2]]
     if kind == "power" and (found := re.search(r"\b([kmg]?)(?:w|watts?)(h?)\b(?!/)", text)):
@@ -57,6 +59,8 @@ def resolve(source: object, kind: str, column: str, unit: str | None, step_s: fl
     if found is None and not unit and kind == "carbon" and 2 < typical < 1300:
         return 1.0  # g/kWh and kg/MWh are the same number, and no grid is this dirty in kg/kWh
     if found is None:
-        cause = f"{unit!r} is not a unit of {kind}" if unit else f"the column {column!r} names no unit"
+        cause = (
+            f"{unit!r} is not a unit of {kind}" if unit else f"the column {column!r} names no unit of {kind}"
+        )
         raise InputError(f"{source}: {cause}; set unit, such as {EXAMPLES[kind]}")
     return found
