@@ -106,7 +106,10 @@ def test_dask_survives_a_killed_worker_and_a_killed_driver(study, tmp_path):
         finished, driver = stored(out), start(*sweep)
         until(lambda: len(stored(out)) > len(finished) + 30)
         workers[0].kill()
+        until(lambda: len(stored(out)) > len(finished) + 90)
+        workers[1].kill()  # no copy of the inputs is left on any worker
         assert len(stored(out)) < 600
+        start("dask", "worker", "--no-nanny", "--nthreads", "1", *local)
         assert driver.wait(200) == 0
     assert finished.items() <= stored(out).items()
     wb.sweep(study(150), tmp_path / "serial", workers=1)
