@@ -60,6 +60,6 @@ def loss_queue(folder):
 def deadlines(folder):
     for jobs, count, turns in ((1000, 32, 7), (100_000, 1024, 1)):
         tasks, cluster = wb.generate_bags(jobs, 240 * 32 / count), wb.read_cluster("dvs").resized(count)
-        for name in ("edf-dvs", "pshare-dvs"):
+        for name in ("edf-dvs", "pshare-dvs", "edf-mix"):
             (seconds,) = best(lambda given=(tasks, cluster, name): wb.simulate(*given).summary(), turns=turns)
             row(f"`{name}`, {jobs:,} jobs on {count:,} processors", seconds)

@@ -2,12 +2,13 @@
 
 import os
 from functools import partial
+from itertools import product
 
 import pandas as pd
 from timing import WATTBOOK, alone, best, process, row
 
 import wattbook as wb
-from cases import common_job
+from cases import common_job, servers
 from wattbook import notebooks
 
 
@@ -22,11 +23,21 @@ def readers(folder):
     for file in sorted(folder.iterdir()):
         (seconds,) = best(partial(wb.read_workload, file), turns=2)
         row(f"reading {file.name}", seconds, f"{1 / seconds:.1f} million rows/s")
-    row(
-        "reading Google's parts 0 to 13",
-        *best(wb.datasets.google_tasks, turns=2),
-        "2.6 million events, gzipped",
-    )
+
+
+def real_files(folder):
+    def find(dataset, pattern):
+        return wb.datasets.find(dataset, pattern)[0]
+
+    for what, read in {
+        "Google's parts 0 to 13": wb.datasets.google_tasks,
+        "Alibaba's first 50,000 rows": wb.datasets.alibaba_day,
+        "the KTH log, SWF": partial(wb.read_workload, find("swf", "KTH*")),
+        "the Phillips log, `sacct`": partial(wb.read_workload, find("sacct", "xdmod_phillips*")),
+        "the SURF week, OpenDC": partial(wb.read_workload, find("surf", "tasks.parquet")),
+        "World Cup requests, a series": partial(wb.read_series, wb.datasets.worldcup_file(), "rate"),
+    }.items():
+        row(f"reading {what}", *best(read, turns=2), f"{len(read()):,} rows kept")
 
 
 def wind(folder):
@@ -34,7 +45,7 @@ def wind(folder):
     setup += "cluster, wind = wb.read_cluster('wind').resized({0}), wb.generate_wind(99, start='2015-04-30')"
     setup += ".power_w * {0} / 500"
     statement = "wb.meter(wb.simulate(tasks, cluster, {!r}, supply=wind).schedule, cluster, supply=wind)"
-    for name, machines in (("cb", 500), ("cp-a", 500), ("n-cp-a", 500), ("cb", 5000)):
+    for machines, name in product((500, 5000), ("cb", "cp-a", "n-cp-a", "follow-wind")):
         seconds, gb = alone(setup.format(machines), statement.format(name))
         row(f"`{name}`, a month of {machines:,} machines, metered", seconds, f"{gb:.1f} GB")
 
@@ -65,6 +76,18 @@ def sweeps(folder):
         two,
         f"{one / two:.2f}× one core; {one - 10 * bare:.1f} ms of overhead a run",
     )
+
+
+def dask_overhead(folder):
+    """Runs so small that the whole time is an upper limit on the overhead."""
+    from distributed import LocalCluster
+
+    study = {"workloads": [common_job(10)], "clusters": [servers(2, 32)], "policies": ["first-fit"]}
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        sweep = partial(wb.sweep, scheduler=cluster.scheduler_address)
+        sweep(study | {"seeds": 20}, folder / "warm")
+        (seconds,) = best(partial(sweep, study | {"seeds": 1000}, folder / "out"), turns=1)
+    row("a study of 1,000 tiny runs on Dask, two workers", seconds, f"{seconds:.1f} ms a run in all")
 
 
 def quick_notebooks(folder):

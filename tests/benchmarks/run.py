@@ -8,6 +8,7 @@ from pathlib import Path
 sys.path += [str(Path(__file__).parent.parent), str(Path(sys.prefix, "peers"))]
 
 import engine
+import judging
 import models
 import product
 import shapes
@@ -16,7 +17,8 @@ import wattbook as wb
 
 BENCHMARKS = [engine.common, engine.tenfold, engine.policies, shapes.shapes, shapes.sizes, shapes.own_policy]
 BENCHMARKS += [models.queueing, models.loss_queue, models.deadlines, product.wind]
-BENCHMARKS += [product.readers, product.start_up, product.sweeps, product.quick_notebooks]
+BENCHMARKS += [judging.bounds, judging.forecasts, product.readers, product.real_files, product.start_up]
+BENCHMARKS += [product.sweeps, product.dask_overhead, product.quick_notebooks]
 
 if __name__ == "__main__":
     logging.getLogger("wattbook").setLevel(logging.ERROR)
