@@ -124,9 +124,13 @@ def _merge(
     time: np.ndarray,
     row: np.ndarray,
 ) -> None:
+    """The ends are first gathered in the result's second half, so that their cache misses overlap."""
+    count = len(starts)
+    for j in range(count):
+        time[count + j], row[count + j] = ends[by_end[j]], ~by_end[j]
     i = j = 0
-    for k in range(len(time)):
-        first, last = by_start[min(i, len(starts) - 1)], by_end[min(j, len(ends) - 1)]
-        starting = (j == len(ends)) | ((i < len(starts)) & (starts[first] <= ends[last]))
-        time[k], row[k] = (starts[first], first) if starting else (ends[last], ~last)
+    while i < count:
+        first, last = by_start[i], count + min(j, count - 1)
+        starting = (j == count) | (starts[first] <= time[last])
+        time[i + j], row[i + j] = (starts[first], first) if starting else (time[last], np.int64(row[last]))
         i, j = i + starting, j + (not starting)

@@ -62,23 +62,15 @@ def start_up(folder):
 
 
 def sweeps(folder):
-    common_job(40_000).to_parquet(folder / "jobs.parquet")
     (folder / "study.yml").write_text("workloads: [jobs.parquet]\npolicies: [first-fit]\nseeds: 1000")
-    runs = (
-        process(WATTBOOK, "sweep", folder / "study.yml", "--out", folder / f"out{n}", "--workers", n)
-        for n in (1, 2)
-    )
-    one, two = best(*runs, turns=1)
-    tasks, cluster = common_job(40_000), wb.read_cluster("eats")
-    (bare,) = best(lambda: [wb.simulate(tasks, cluster, "first-fit").summary() for _ in range(100)], turns=2)
-    row(
-        "a study of 1,000 runs on two cores",
-        two,
-        f"{one / two:.2f}× one core; {one - 10 * bare:.1f} ms of overhead a run",
-    )
+    for count in (40_000, 160_000):
+        common_job(count).to_parquet(folder / "jobs.parquet")
+        sweep = partial(process, WATTBOOK, "sweep", folder / "study.yml", "--out")
+        one, two = best(*(sweep(folder / f"{count}-{n}", "--workers", n) for n in (1, 2)), turns=1)
+        row(f"1,000 runs of {count:,} tasks on two cores", two, f"{one / two:.2f}× one core")
 
 
-def dask_overhead(folder):
+def overhead(folder):
     """Runs so small that the whole time is an upper limit on the overhead."""
     from distributed import LocalCluster
 
@@ -87,7 +79,9 @@ def dask_overhead(folder):
         sweep = partial(wb.sweep, scheduler=cluster.scheduler_address)
         sweep(study | {"seeds": 20}, folder / "warm")
         (seconds,) = best(partial(sweep, study | {"seeds": 1000}, folder / "out"), turns=1)
-    row("a study of 1,000 tiny runs on Dask, two workers", seconds, f"{seconds:.1f} ms a run in all")
+    row("1,000 tiny runs on Dask, two workers", seconds, f"{seconds:.1f} ms a run in all")
+    (seconds,) = best(partial(wb.sweep, study | {"seeds": 1000}, folder / "local", workers=2), turns=1)
+    row("1,000 tiny runs on two local cores", seconds, f"{seconds:.1f} ms a run in all")
 
 
 def quick_notebooks(folder):

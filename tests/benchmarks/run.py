@@ -18,7 +18,7 @@ import wattbook as wb
 BENCHMARKS = [engine.common, engine.tenfold, engine.policies, shapes.shapes, shapes.sizes, shapes.own_policy]
 BENCHMARKS += [models.queueing, models.loss_queue, models.deadlines, product.wind]
 BENCHMARKS += [judging.bounds, judging.forecasts, product.readers, product.real_files, product.start_up]
-BENCHMARKS += [product.sweeps, product.dask_overhead, product.quick_notebooks]
+BENCHMARKS += [product.sweeps, product.overhead, product.quick_notebooks]
 
 if __name__ == "__main__":
     logging.getLogger("wattbook").setLevel(logging.ERROR)
