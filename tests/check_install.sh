@@ -19,16 +19,20 @@ for source in "$work"/wattbook-*.whl "git+file://$work/clone"; do
   "$env/bin/pip" install --quiet --no-deps "$source"
   site=$("$env/bin/python" -c 'import site; print(site.getsitepackages()[0])')
   echo "$borrowed" >"$site/borrowed.pth"
-  mkdir -p "$env/share" && ln -s "$repo/.venv/share/jupyter" "$env/share/"
+  mkdir -p "$env/share"
+  ln -s "$repo/.venv/share/jupyter" "$env/share/"
   chmod -R a-w "$site/wattbook"
   before=$(find "$site/wattbook" | sort)
 
-  mkdir "$env/mes données" && cd "$env/mes données"
+  mkdir "$env/mes données"
+  cd "$env/mes données"
   "$env/bin/python" -c 'import sys, wattbook; assert wattbook.__file__.startswith(sys.prefix)'
   printf 'submit,duration,cores\n0,3600,8\n' >"tâches.csv"
   "$env/bin/wattbook" simulate "tâches.csv" --audit
-  "$env/bin/wattbook" lab --no-launch && test -f wattbook-lab/labs/lab1_power.ipynb
-  "$env/bin/wattbook" reproduce --quick "$@" && test -f results/scorecard.csv
+  "$env/bin/wattbook" lab --no-launch
+  test -f wattbook-lab/labs/lab1_power.ipynb
+  "$env/bin/wattbook" reproduce --quick "$@"
+  test -f results/scorecard.csv
   test "$before" = "$(find "$site/wattbook" | sort)"
 done
 echo "Both installs work."
