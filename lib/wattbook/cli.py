@@ -184,7 +184,7 @@ def simulate(
         read.append(path.resolve())
     if "column" in given:
         given["columns"] = _pairs("--column", given.pop("column"))
-    rules = {
+    rules: dict[str, Any] = {
         name: given.pop(name)
         for name in ("queue", "queue_limit", "awake", "baseline", "start_at", "max_delay_s", "compiled")
         if name in given
