@@ -61,7 +61,9 @@ def test_the_shifting_bound_against_enumeration(seed):
 
     def made(delays):
         return replace(
-            wb.simulate(tasks.assign(release=tasks.submit + delays), cluster).schedule, start=0, end=3600
+            wb.simulate(tasks.assign(release=tasks.submit + list(delays)), cluster).schedule,
+            start=0,
+            end=3600,
         )
 
     best = min(

@@ -111,3 +111,8 @@ def test_day_numbers_are_not_taken_for_seconds(tmp_path):
         wb.read_workload(file)
     file.write_text("submit_s" + rows)
     assert list(wb.read_workload(file).submit) == [45302.5, 45303.25]
+
+
+@pytest.mark.parametrize("cell", ["1\xa0800,5", "1 800,500", "1'800.5"])
+def test_a_grouped_number_alone_settles_the_decimal_mark(write, cell):
+    assert list(wb.read_workload(write(f"submit;duration;cores\n0;{cell};1\n")).duration) == [1800.5]

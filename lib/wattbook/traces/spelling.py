@@ -60,7 +60,7 @@ class Spelling:
             return
         for mark, other in (",.", ".,"):
             certain = rf"^[-+]?(0?\{mark}\d+|\d{{4,}}\{mark}\d+|[\d\{other}]*\{mark}(\d\d?|\d{{4,}})|\d+\{mark}\d+[eE].*"
-            certain += rf"|\d+(\{other}\d{{3}})+\{mark}\d+|\d{{1,3}}(\{other}\d{{3}}){{2,}})$"
+            certain += rf"|\d+((\{other}|{SPACES})\d{{3}})+\{mark}\d+|\d{{1,3}}(\{other}\d{{3}}){{2,}})$"
             if any(_any(_matching(text, certain)) for text in texts):
                 self.decimal = mark
                 return
