@@ -45,7 +45,7 @@ def wind(folder):
     setup += "cluster, wind = wb.read_cluster('wind').resized({0}), wb.generate_wind(99, start='2015-04-30')"
     setup += ".power_w * {0} / 500"
     statement = "wb.meter(wb.simulate(tasks, cluster, {!r}, supply=wind).schedule, cluster, supply=wind)"
-    for machines, name in product((500, 5000), ("cb", "cp-a", "n-cp-a", "follow-wind")):
+    for machines, name in product((500, 5000), ("cb", "cp-a", "align-wind", "n-cp-a", "follow-wind")):
         seconds, gb = alone(setup.format(machines), statement.format(name))
         row(f"`{name}`, a month of {machines:,} machines, metered", seconds, f"{gb:.1f} GB")
 

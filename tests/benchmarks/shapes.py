@@ -44,7 +44,7 @@ def shapes(folder):
             policy: partial(summary, tasks, cluster, policy)
             for policy in ("first-fit", "efficient-first", "auto")
         }
-        slow, *fast = best(peer, *ours.values(), turns=1 if len(tasks) > 10**6 else 2)
+        slow, *fast = best(peer, *ours.values(), turns=1 if len(tasks) > 10**6 else 2 + 10**5 // len(tasks))
         row(
             name,
             fast[0],

@@ -39,14 +39,18 @@ def simple(tasks, supply, method):
     """Section 3 with dicts and full scans. Returns each task's machine and slot, and the load."""
     load, believed, runs, rows = defaultdict(float), defaultdict(float), {}, list(tasks.itertuples())
     machines, green = range(SIZE), [int(watts // 1000) for watts in supply.repeat(2)]
+    aligned = method == "align-wind"
     for now in range(1000):
         waiting = [t for t in rows if t.Index not in runs and t.submit <= 300 * now]
-        for task in sorted(waiting, key=lambda t: (-t.latency, t.submit)):
+        for task in sorted(waiting, key=lambda t: (-t.latency, t.submit, -t.duration * aligned)):
             running = [(rows[n], m, at) for n, (m, at) in runs.items() if now < at + len(rows[n].usage)]
             limit, slots = SIZE, task.estimate // 300
-            if method == "cp-a" and task.latency == 0 and now < len(green):
+            held = task.latency == 0 and now < len(green)
+            held &= method == "cp-a" or (aligned and 300 * now < task.submit + 21600)
+            if held:
                 limit = min(green[now : now + min(len(task.usage), 36)])
                 limit = min(limit, SIZE) if limit >= len({m for _, m, _ in running}) else 0
+                limit = SIZE if aligned and limit else limit
             if method != "n-cp-a":
                 room = [
                     m
@@ -76,6 +80,12 @@ def simple(tasks, supply, method):
                     if seen[m] + need <= 0.8 and all(believed[m, now + i] + need <= 1 for i in range(slots))
                 ]
                 room = room or [seen.index(min(seen))] * (task.latency == 2)
+            if aligned:
+                ends = [
+                    max([now] + [at + len(t.usage) for t, on, at in running if on == m]) for m in machines
+                ]
+                room = [m for m in room if ends[m] > now or not held]
+                room.sort(key=lambda m: max(now + len(task.usage) - ends[m], 0))
             if room:
                 runs[task.Index] = room[0], now
                 for i, use in enumerate(task.usage):
@@ -89,7 +99,7 @@ def decisions(run):
     return {row.task: (row.server, row.start / 300) for row in run.schedule.placements.itertuples()}
 
 
-@pytest.mark.parametrize("method", ["cb", "cp-a", "n-cp-a"])
+@pytest.mark.parametrize("method", ["cb", "cp-a", "n-cp-a", "align-wind"])
 @given(seeds)
 def test_agrees_with_a_simple_implementation(method, seed):
     tasks, supply = small_case(seed)
@@ -108,12 +118,14 @@ def test_agrees_with_a_simple_implementation(method, seed):
     assert method == "n-cp-a" or max(loads) <= 1
 
 
+@pytest.mark.parametrize("method", ["cp-a", "n-cp-a", "follow-wind", "align-wind"])
 @given(seeds)
-def test_follow_wind_holds_only_low_tasks_and_within_the_limit(seed):
+def test_only_low_tasks_are_held_and_within_the_limit(method, seed):
     tasks, supply = small_case(seed)
     tasks = tasks.assign(submit=tasks.submit + 70)
-    run = wb.simulate(tasks, CLUSTER, "follow-wind", supply=supply, max_delay_s=1900)
-    assert wb.audit(run.schedule, tasks, CLUSTER) == []
+    roomy = CLUSTER.resized(60)
+    run = wb.simulate(tasks, roomy, method, supply=supply, max_delay_s=1900)
+    assert wb.audit(run.schedule, tasks, roomy) == []
     assert (run.schedule.outcomes.wait_s <= np.where(tasks.latency == 0, 1900, 230)).all()
 
 

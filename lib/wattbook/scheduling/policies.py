@@ -38,7 +38,9 @@ OWN_KERNEL["edf-mix"] = (
     "deadlines",
     {"shared": False, "voltage": "mix", "longest_first": True, "work_value": 0.47, "job_value": 0.4},
 )
-OWN_KERNEL["follow-wind"] = ("wind", {"method": "follow-wind", "max_delay_s": 21600.0})
+OWN_KERNEL |= {
+    name: ("wind", {"method": name, "max_delay_s": 21600.0}) for name in ("follow-wind", "align-wind")
+}
 BLIND = [
     interface.first_fit,
     classic.best_fit,

@@ -1,6 +1,8 @@
-"""The kernel of CB, CP-A and N-CP-A.
+"""The kernel of CB, CP-A and N-CP-A, and of our align-wind.
 
 In each slot, waiting tasks are tried by latency class, high first, and go to the first machine that passes.
+An `aligned` search wants one that is also busy until the task ends, or else the one that is busy longest.
+A task that may still wait then wakes no machine.
 """
 
 from typing import NamedTuple
@@ -65,15 +67,18 @@ def place(
     usage: Profiles,
     green: np.ndarray,
     predicted: bool,
+    aligned: bool,
     cores: float,
     buffer: float,
-    patience: float,
+    latest: np.ndarray,
     longest: int,
     booked: np.ndarray,
     server: np.ndarray,
     start: np.ndarray,
 ) -> bool:
     """Fill in each task's server and starting slot. Returns False if `booked` is too short.
+
+    No task is held for wind in its `latest` slot or after.
 
     `booked[0]` is each machine's use in each slot. With predictions it is instead the use measured in the slot
     before, of tasks that still run, and `booked[1]` is the predicted use.
@@ -104,28 +109,31 @@ def place(
                 arrived[level] += 1
                 deferred[level] += 1
             capped = level == LOW and now < len(green)
-            overdue = (
-                deferred[level] > firsts[level] and now - arrivals.slot[waiting[firsts[level]]] >= patience
-            )
+            # Limits of tasks that arrive in one slot differ by a slot at most.
+            overdue = deferred[level] > firsts[level] and now + 1 >= latest[waiting[firsts[level]]]
             if capped and not predicted and not overdue and green[now, 0] < max(active, 1):
                 continue
             stop, deferred[level] = deferred[level], firsts[level]
             for place in range(firsts[level], stop):
                 t, limit = waiting[place], size
                 slots, first = arrivals.slots[t], usage.offsets[t]
-                held = capped and now - arrivals.slot[t] < patience
+                held = capped and now < latest[t]
                 if held and predicted:
                     limit = max(high[now + slots - 1], green[now, AHEAD - 1])
                 elif held:
                     limit = green[now, min(slots, AHEAD) - 1]
-                    limit *= limit >= active
+                    limit = 0 if limit < active else size if aligned and limit > 0 else limit
                 need = arrivals.use[t] if predicted else np.float64(usage.values[first])
-                m = with_room(room, ceilings, 0, limit, need)
-                while m < limit and not (
-                    predicted or _fits_throughout(booked, tight, m, now, usage, t, full)
-                ):
-                    m = with_room(room, ceilings, m + 1, limit, need)
-                if m >= limit:
+                m, other, reach, stop_at = limit, -1, -1, min(limit, used + 1)
+                while reach < now + aligned * slots:
+                    other = with_room(room, ceilings, other + 1, stop_at, need)
+                    if other >= stop_at:
+                        break
+                    if max(busy_until[other], now) > reach and (
+                        predicted or _fits_throughout(booked, tight, other, now, usage, t, full)
+                    ):
+                        m, reach = other, max(busy_until[other], now)
+                if m >= limit or (aligned and held and reach == now):
                     if not (predicted and level == HIGH):
                         waiting[deferred[level]] = t
                         deferred[level] += 1

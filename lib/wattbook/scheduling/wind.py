@@ -1,4 +1,4 @@
-"""CB, CP-A and N-CP-A, from section 3 of Osnes et al. (2022), doi:10.3390/en15124469, and our follow-wind.
+"""CB, CP-A and N-CP-A, from section 3 of Osnes et al. (2022), doi:10.3390/en15124469, and two of ours.
 
 Time moves in slots of five minutes. Only the low latency class is ever held back for wind. CPU is the only
 resource. The kernels are in `slots` and `following`.
@@ -21,6 +21,7 @@ NEEDS = {
     "original": ["machine"],
     "cb": [],
     "cp-a": ["latency"],
+    "align-wind": ["latency"],
     "n-cp-a": ["latency", "estimate", "use_estimate"],
     "follow-wind": ["latency", "use_estimate"],
 }
@@ -44,7 +45,8 @@ def schedule(
     the columns `estimate` and `use_estimate`. Wind runs one machine for each `machine_w`: by default its peak
     power with cooling. Once the series has ended, nothing is held back, nor is a task that has waited
     `max_delay_s`, a limit that the paper does not have. ``n-cp-a`` fills a machine's measured use up to
-    `buffer`. ``follow-wind`` goes by the forecast's first step and `use_estimate`. Nothing here is random.
+    `buffer`. ``follow-wind`` goes by the forecast's first step and `use_estimate`. ``align-wind`` knows what
+    ``cp-a`` knows, but packs tasks, longest first, by when they end. Nothing here is random.
     """
     usage, hardware = _checked(tasks, cluster, method), cluster.hardware()
     if not (max_delay_s >= 0 and 0 < buffer <= 1 and (machine_w is None or machine_w > 0)):
@@ -64,8 +66,8 @@ def schedule(
         green = np.minimum(np.minimum.accumulate(watts, axis=1) // each_w, size).astype(np.int64)
     server, start = np.full(len(tasks), -1), slot.copy()
     longest = int(np.diff(usage.offsets).max(initial=0))
+    limit = np.floor((workload.column(tasks, "submit", np.nan) + max_delay_s - origin) / SLOT_S)
     if method == "follow-wind":
-        limit = np.floor((workload.column(tasks, "submit", np.nan) + max_delay_s - origin) / SLOT_S)
         level, wanted = workload.column(tasks, "latency", HIGH), np.diff(usage.offsets) > 0
         latest = np.maximum(slot, np.minimum(limit, len(green)) * (level == LOW)).astype(np.int64)
         order = np.flatnonzero(wanted)[np.argsort((3 * slot - level.clip(LOW, HIGH))[wanted], kind="stable")]
@@ -73,9 +75,9 @@ def schedule(
         known = workload.column(tasks, "use_estimate", np.nan), usage, green[:, 0].copy(), machine.cores
         following.place(order, slot, latest, *known, measured, server, start)
     else:
-        arrivals = _arrivals(tasks, usage, slot, predicted, machine.cores, buffer)
+        arrivals = _arrivals(tasks, usage, slot, method, machine.cores, buffer)
         longest = max(longest, int(arrivals.slots.max(initial=0)))
-        rules = green, predicted, machine.cores, float(buffer), float(np.floor(max_delay_s / SLOT_S)), longest
+        rules = green, predicted, method == "align-wind", machine.cores, float(buffer), limit, longest
         horizon, done = max(int(slot.max(initial=0)), len(green)) + longest + 1000, False
         while not done:  # how long the last tasks wait is found by trying
             booked = np.zeros((1 + predicted, size, _within_limit(size, horizon)))
@@ -132,16 +134,17 @@ def _outlook(
 
 
 def _arrivals(
-    tasks: pd.DataFrame, usage: Profiles, slot: np.ndarray, predicted: bool, cores: float, buffer: float
+    tasks: pd.DataFrame, usage: Profiles, slot: np.ndarray, method: str, cores: float, buffer: float
 ) -> Arrivals:
-    lengths = np.diff(usage.offsets)
+    lengths, predicted = np.diff(usage.offsets), method == "n-cp-a"
     wanted = lengths > 0
     if not predicted and usage.values.max(initial=0) > cores:  # such a task fits nowhere, and is rejected
         wanted[np.searchsorted(usage.offsets, np.flatnonzero(usage.values > cores), "right") - 1] = False
     level = workload.column(tasks, "latency", HIGH).clip(LOW, HIGH).astype(np.int64)
-    order = np.flatnonzero(wanted)[
-        np.argsort((level * (slot.max(initial=0) + 1) + slot)[wanted], kind="stable")
-    ]
+    rank = level * (slot.max(initial=0) + 1) + slot
+    if method == "align-wind":  # longest first
+        rank = rank * (lengths.max(initial=0) + 1) - lengths
+    order = np.flatnonzero(wanted)[np.argsort(rank[wanted], kind="stable")]
     firsts = np.searchsorted(level[order], np.arange(HIGH + 2))
     if not predicted:
         return Arrivals(order, firsts, slot, lengths, np.zeros(0))
