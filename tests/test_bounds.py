@@ -61,7 +61,7 @@ def test_the_shifting_bound_against_enumeration(seed):
 
     def made(delays):
         return replace(
-            wb.simulate(tasks.assign(release=tasks.submit + list(delays)), cluster).schedule,
+            wb.simulate(tasks.assign(release=tasks.submit + np.array(delays)), cluster).schedule,
             start=0,
             end=3600,
         )
