@@ -112,7 +112,7 @@ def profiles(tasks: pd.DataFrame) -> Profiles:
     return found
 
 
-def note_left_out(tasks: pd.DataFrame, source: str, omissions: Iterable[tuple]) -> None:
+def note_left_out(tasks: pd.DataFrame, source: str, omissions: Iterable[tuple[str, int, float]]) -> None:
     """Record and log (reason, rows, core seconds) for what a reader did not turn into tasks."""
     counted = [(why, int(rows), float(core_s) / 3600) for why, rows, core_s in omissions if rows]
     tasks.attrs["left_out"] = counted

@@ -123,9 +123,10 @@ def test_agrees_with_a_simple_implementation(method, seed):
 def test_only_low_tasks_are_held_and_within_the_limit(method, seed):
     tasks, supply = small_case(seed)
     tasks = tasks.assign(submit=tasks.submit + 70)
-    roomy = CLUSTER.resized(60)
-    run = wb.simulate(tasks, roomy, method, supply=supply, max_delay_s=1900)
-    assert wb.audit(run.schedule, tasks, roomy) == []
+    # follow-wind keeps the limit even on a full cluster. The others then wait for room.
+    cluster = CLUSTER if method == "follow-wind" else CLUSTER.resized(60)
+    run = wb.simulate(tasks, cluster, method, supply=supply, max_delay_s=1900)
+    assert wb.audit(run.schedule, tasks, cluster) == []
     assert (run.schedule.outcomes.wait_s <= np.where(tasks.latency == 0, 1900, 230)).all()
 
 

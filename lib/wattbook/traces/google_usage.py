@@ -71,7 +71,7 @@ def read_usage(folder: str | Path, machines: int = 500, seed: int = 0) -> pd.Dat
     tasks = tasks.assign(job=tasks.key.to_numpy() >> google.INDEX_BITS, cores=tasks.cores.clip(lower=1e-6))
     lost = runs.duration[unknown].sum() / SLOT_S, runs.duration[unknown] @ runs.use[unknown]
     workload.note_left_out(
-        tasks, folder.name, [("on other machines", *others), ("of tasks without events", *lost)]
+        tasks, folder.name, [("on other machines", others[0], others[1]), ("of tasks without events", *lost)]
     )
     return tasks.drop(columns="key")
 

@@ -57,12 +57,11 @@ def read_workload(
     selection = Selection(next(window), next(window), sample, seed)
     tasks = _joined([table for table in read(paths, selection, **options) if len(table)])
     name = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    omitted = [(reason, rows, core_s) for reason, (rows, core_s) in selection.omitted.items()]
     if tasks is None:
-        why = "; ".join(
-            f"{rows:,.0f} rows {reason}" for reason, (rows, _) in selection.omitted.items() if rows
-        )
+        why = "; ".join(f"{rows:,.0f} rows {reason}" for reason, rows, _ in omitted if rows)
         raise InputError(f"{paths[0] if len(paths) == 1 else name}: no tasks to read ({why or 'no rows'})")
-    workload.note_left_out(tasks, name, ((reason, *counts) for reason, counts in selection.omitted.items()))
+    workload.note_left_out(tasks, name, omitted)
     return tasks
 
 
