@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import wattbook as wb
-from cases import common_job
+from cases import common_job, servers
 
 BIN = Path(sys.executable).parent
 STUDY = """workloads: {log: {file: jobs.csv, sample: 0.8}}
@@ -117,9 +117,9 @@ def test_dask_survives_a_killed_worker_and_a_killed_driver(study, tmp_path):
 
 
 def test_the_baseline_may_be_a_parameters_value(tmp_path):
-    servers = {"servers": [{"count": 2, "cores": 1, "idle_w": 100, "peak_w": 100}]}
+    cluster = servers(2, 1, peak_w=100)
     tasks = pd.DataFrame({"submit": [0], "duration": 60, "cores": 1})
-    study = {"workloads": [tasks], "clusters": [servers], "parameters": {"awake": ["always", "on-demand"]}}
+    study = {"workloads": [tasks], "clusters": [cluster], "parameters": {"awake": ["always", "on-demand"]}}
     for baseline in ("always", {"awake": "always"}):
         wb.sweep(study | {"baseline": baseline}, tmp_path, workers=1)
         assert list(pd.read_csv(tmp_path / "savings.csv")["mean"]) == pytest.approx([50])

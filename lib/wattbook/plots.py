@@ -107,7 +107,8 @@ def explore(draw: Callable[..., Figure], **choices: Sequence) -> None:
 def power(run: Any, ax: Axes | None = None) -> Axes:
     """A run's power over time, by part."""
     ax, span = ax or figure(height=2.8)[1], max(run.schedule.end - run.schedule.start, 1e-9)
-    table, (unit, seconds) = run.power(span / 600), _time_unit(span)
+    step_s = span / 600
+    table, (unit, seconds) = run.power(step_s), _time_unit(span)
     parts = {"servers": table.server_w, "cooling": table.cooling_w, "switching": table.transition_w}
     parts = {name: watts / 1000 for name, watts in parts.items() if watts.any() or name == "servers"}
     ax.stackplot(
@@ -117,7 +118,7 @@ def power(run: Any, ax: Axes | None = None) -> Axes:
         colors=COLOURS,
         step="post",
     )
-    ax.set(xlabel=f"time from the first submission ({unit})", ylabel=f"power (kW), {span / 600:,.0f} s means")
+    ax.set(xlabel=f"time from the first submission ({unit})", ylabel=f"power (kW), {step_s:,.0f} s means")
     ax.set_title(run.policy, parse_math=False)
     ax.legend()
     return ax

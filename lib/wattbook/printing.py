@@ -45,13 +45,8 @@ def comparison(table: pd.DataFrame) -> str:
 
 def _numbers(values: pd.Series) -> list[str]:
     largest = values.abs().max()
-    places = (
-        0
-        if values.dtype.kind == "i"
-        else 1
-        if not 0 < largest < 100 or values.name in ("excess", "saved")
-        else 3
-    )
+    fine = 0 < largest < 100 and values.name not in ("excess", "saved")
+    places = 0 if values.dtype.kind == "i" else 3 if fine else 1
     return ["-" if pd.isna(v) else f"{v:.3g}" if 0 < largest < 0.1 else f"{v:,.{places}f}" for v in values]
 
 

@@ -29,9 +29,8 @@ def over(series: pd.Series, start: float, end: float) -> tuple[np.ndarray, np.nd
     edges, values = steps(series)
     name = f"the series {series.name!r}" if series.name else "the series"
     if start < edges[0] or end > edges[-1]:
-        moved = "place the trace at another date with start_at (--start-at)"
         advice = (
-            moved
+            "place the trace at another date with start_at (--start-at)"
             if end - start <= edges[-1] - edges[0]
             else "use a longer series or a window of the trace (--end)"
         )

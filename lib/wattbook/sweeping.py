@@ -7,7 +7,6 @@ import signal
 from collections.abc import Generator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -139,16 +138,14 @@ def _on_dask(jobs: list[Job], shared: dict[str, Any], address: str) -> Generator
         client.wait_for_workers(1)
         # Inputs go as tasks, which the scheduler can redo. Scattered data may die with a single worker.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            sent = {name: client.submit(partial(_same, value), pure=False) for name, value in shared.items()}
+            sent = {
+                name: client.submit(lambda held=value: held, pure=False) for name, value in shared.items()
+            }
         futures = {client.submit(_attempt, job, *map(sent.get, job.inputs), pure=False): job for job in jobs}
         for done, result in distributed.as_completed(
             futures, loop=client.loop, with_results=True, raise_errors=False
         ):
             yield futures[done], result if done.status == "finished" else "every worker that tried it died"
-
-
-def _same(value: Any) -> Any:
-    return value
 
 
 def _baseline(plan: Study, jobs: list[Job]) -> tuple[str, Any] | None:

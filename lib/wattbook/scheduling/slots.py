@@ -122,7 +122,9 @@ def place(
                     limit = max(high[now + slots - 1], green[now, AHEAD - 1])
                 elif held:
                     limit = green[now, min(slots, AHEAD) - 1]
-                    limit = 0 if limit < active else size if aligned and limit > 0 else limit
+                    limit *= limit >= active
+                    if aligned and limit > 0:  # the wind caps how many machines run, not which
+                        limit = size
                 need = arrivals.use[t] if predicted else np.float64(usage.values[first])
                 m, other, reach, stop_at = limit, -1, -1, min(limit, used + 1)
                 while reach < now + aligned * slots:

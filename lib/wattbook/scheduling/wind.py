@@ -75,9 +75,10 @@ def schedule(
         known = workload.column(tasks, "use_estimate", np.nan), usage, green[:, 0].copy(), machine.cores
         following.place(order, slot, latest, *known, measured, server, start)
     else:
-        arrivals = _arrivals(tasks, usage, slot, method, machine.cores, buffer)
+        aligned = method == "align-wind"
+        arrivals = _arrivals(tasks, usage, slot, predicted, aligned, machine.cores, buffer)
         longest = max(longest, int(arrivals.slots.max(initial=0)))
-        rules = green, predicted, method == "align-wind", machine.cores, float(buffer), limit, longest
+        rules = green, predicted, aligned, machine.cores, float(buffer), limit, longest
         horizon, done = max(int(slot.max(initial=0)), len(green)) + longest + 1000, False
         while not done:  # how long the last tasks wait is found by trying
             booked = np.zeros((1 + predicted, size, _within_limit(size, horizon)))
@@ -134,15 +135,21 @@ def _outlook(
 
 
 def _arrivals(
-    tasks: pd.DataFrame, usage: Profiles, slot: np.ndarray, method: str, cores: float, buffer: float
+    tasks: pd.DataFrame,
+    usage: Profiles,
+    slot: np.ndarray,
+    predicted: bool,
+    aligned: bool,
+    cores: float,
+    buffer: float,
 ) -> Arrivals:
-    lengths, predicted = np.diff(usage.offsets), method == "n-cp-a"
+    lengths = np.diff(usage.offsets)
     wanted = lengths > 0
     if not predicted and usage.values.max(initial=0) > cores:  # such a task fits nowhere, and is rejected
         wanted[np.searchsorted(usage.offsets, np.flatnonzero(usage.values > cores), "right") - 1] = False
     level = workload.column(tasks, "latency", HIGH).clip(LOW, HIGH).astype(np.int64)
     rank = level * (slot.max(initial=0) + 1) + slot
-    if method == "align-wind":  # longest first
+    if aligned:  # longest first
         rank = rank * (lengths.max(initial=0) + 1) - lengths
     order = np.flatnonzero(wanted)[np.argsort(rank[wanted], kind="stable")]
     firsts = np.searchsorted(level[order], np.arange(HIGH + 2))

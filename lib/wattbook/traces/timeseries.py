@@ -150,6 +150,8 @@ def _roles(path: Path, sample: pa.Table) -> tuple[list[str], list[str], list[str
 
 
 def _value_column(path: Path, kind: str, column: str | None, numeric: list[str]) -> str:
+    if not numeric:
+        raise InputError(f"{path}: no column holds plain numbers; put units and currency signs in the header")
     if column:
         wanted = key(column)
         tiers = [
@@ -159,14 +161,12 @@ def _value_column(path: Path, kind: str, column: str | None, numeric: list[str])
     else:
         marked = [name for name in numeric if re.search(units.KINDS[kind][0], name)]
         tiers = [[name for name in marked if "forecast" not in name], marked, numeric]
-    if not numeric:
-        raise InputError(f"{path}: no column holds plain numbers; put units and currency signs in the header")
     found = next((tier for tier in tiers if tier), [])
     if len(found) != 1:
         cause = (
             f"{len(found)} columns could hold the {kind}"
             if found
-            else f"no column of numbers{f' is named {column!r}' if column else ''}"
+            else f"no column of numbers is named {column!r}"
         )
         raise InputError(
             f"{path}: {cause}; set column to one, or to part of its name: {'; '.join(found or numeric)[:900]}"
