@@ -1,6 +1,8 @@
 # Every target builds ./.venv on first use: with conda-forge where a conda tool exists, else with pip.
 # `make test CONDA=` forces pip. ARGS goes to the command, as in `make reproduce ARGS="eats --quick"`.
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
+# CONDA counts only on the command line: some machines, such as GitHub's runners, set it to a folder.
+CONDA_FOUND := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
+CONDA_TOOL := $(if $(filter command line,$(origin CONDA)),$(CONDA),$(CONDA_FOUND))
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
@@ -37,8 +39,8 @@ figures: $(READY)
 	$(BIN)/python -m wattbook.publishing results/published figures
 
 $(READY): environment.yml pyproject.toml
-ifneq ($(CONDA),)
-	$(CONDA) env $(if $(wildcard .venv/conda-meta),update,create) $(if $(findstring mamba,$(CONDA)),--yes) \
+ifneq ($(CONDA_TOOL),)
+	$(CONDA_TOOL) env $(if $(wildcard .venv/conda-meta),update,create) $(if $(findstring mamba,$(CONDA_TOOL)),--yes) \
 		--quiet --prefix "$(CURDIR)/.venv" --file environment.yml
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 else

@@ -1,4 +1,6 @@
+import os
 import re
+import subprocess
 import tomllib
 from pathlib import Path
 
@@ -28,3 +30,13 @@ def test_conda_and_pip_install_the_same_packages():
     assert {
         re.sub(r"^[\w.-]+", lambda name: CONDA_NAMES.get(name[0], name[0]), need) for need in conda
     } == pip
+
+
+def test_make_does_not_take_a_conda_folder_for_the_program():
+    def recipe(*words):
+        environment = os.environ | {"CONDA": "/usr/share/miniconda", "MAKEFLAGS": ""}
+        command = ["make", "--dry-run", "--always-make", ".venv/.ready", *words]
+        return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+
+    assert "miniconda" not in recipe()
+    assert "-m venv" in recipe("CONDA=")
