@@ -15,6 +15,11 @@ def servers(count=2, cores=4, **more):
     return {"servers": [{"count": count, "cores": cores, "idle_w": 100, "peak_w": 300} | more]}
 
 
+def cluster_of_the_docs(count=4, **changes):
+    kind = {"count": count, "cores": 32, "memory": 256, "idle_w": 150, "peak_w": 450, "sleep_w": 10}
+    return {"cooling": {"pue": 1.4}, "servers": [kind | {"boot_s": 120, "idle_timeout_s": 600} | changes]}
+
+
 def common_job(count=1_000_000, stretch=1):
     rng = np.random.default_rng(1)
     submit = np.sort(rng.uniform(0, 86400, count)).round(6)
@@ -88,6 +93,8 @@ def random_case(seed):
         "ranking": rng.permutation(size),
         "seed": seed,
     }
+    if not isinstance(options["awake"], pd.DataFrame):
+        del options["ranking"]
     return tasks.assign(**{name: values for name, values in optional.items() if pick(0, 1)}), cluster, options
 
 

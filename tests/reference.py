@@ -74,7 +74,7 @@ class Centre:
 
     def label(self, task):
         alpha = math.ceil(math.log2(max(task.estimate / 60, 1)))
-        return alpha, max(1, math.floor(2 * (self.now + task.estimate) / 60 / 2**alpha))
+        return alpha, max(1, math.floor(2 * (self.now - self.origin + task.estimate) / 60 / 2**alpha))
 
     def marginal(self, task, s):
         heat = sum(other.watts() for other in self.modules[s.module])
@@ -204,7 +204,7 @@ def simulate(
         server.until = max(server.until, task.start + min(task.estimate / server.speed, task.timeout))
         return True
 
-    first = min(task.submit for task in tasks)
+    first = centre.origin = min(task.submit for task in tasks)
     now = centre.now = min([first, *(time for time, _ in steps)])
     while now < math.inf:
         ended = False

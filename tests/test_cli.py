@@ -50,6 +50,8 @@ def test_the_comparison_says_what_was_left_out(command):
         (["jobs.csv", "--cluster", "jobs.csv"], "jobs.csv: expected YAML"),
         (["jobs.csv", "--policy", "eets"], "did you mean 'eats'"),
         (["jobs.csv", "--policy", "broken.py:f"], "broken.py, line 1: ModuleNotFoundError"),
+        (["jobs.csv", "--by", "job"], "--by goes with --accounts"),
+        (["jobs.csv", "--carbon-option", "unit=g/kWh"], "--carbon-option goes with --carbon"),
         (["jobs.csv", "--schedule", "jobs.csv"], "over an input"),
     ],
 )

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,14 +14,13 @@ import pytest
 import wattbook as wb
 from wattbook import notebooks
 
-PARAMETERS = (
-    'out_dir = ""\nrate = 0.5  # so that x = 1\nsizes = [1]\nfail = False\nname = "a"\nsignal_file = ""'
-)
+PARAMETERS = 'out_dir = ""\nrate = 0.5  # so that x = 1\nsizes = [1]\n'
+PARAMETERS += 'fail = False\nname = "a"\noptions = {}\nsignal_file = ""'
 BODY = """
 import pathlib, sys, time
 import wattbook as wb
 report = wb.Report("demo", out_dir)
-report.claim("c", name, "", repr([rate, sizes]), "reproduced", note=sys.executable)
+report.claim("c", name, repr(options), repr([rate, sizes]), "reproduced", note=sys.executable)
 assert not fail, "asked to fail"
 if signal_file:
     pathlib.Path(signal_file).touch()
@@ -35,8 +35,8 @@ def demo(tmp_path):
         nbformat.v4.new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
         nbformat.v4.new_code_cell(BODY),
     ]
-    kernel = {"kernelspec": {"name": "python3", "language": "python", "display_name": "Python 3"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "demo.ipynb")
+    # It has no kernelspec, like any notebook that a script wrote.
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "demo.ipynb")
     return tmp_path / "demo.ipynb"
 
 
@@ -105,6 +105,40 @@ def test_earlier_results_survive_a_failure_an_interrupt_and_a_rerun(demo, comman
     assert snapshot(tmp_path / "results") == before
     assert command("reproduce", demo, "-p", "rate", "2").returncode == 0
     assert notes.read_text() == "mine"
+
+
+def test_a_date_inside_a_parameter_arrives_as_text(demo, tmp_path):
+    scorecard = wb.reproduce([str(demo)], tmp_path / "out", parameters={"options": "{start: 2024-01-31}"})
+    assert list(scorecard.published) == ["{'start': '2024-01-31'}"]
+
+
+def test_a_label_with_dollar_signs_is_drawn_as_it_is(tmp_path):
+    table = pd.DataFrame({"policy": "$x^$", "load": ["$y^$", "b"], "kwh": [1.0, 2.0]})
+    figure, (left, right) = wb.plots.figure(2)
+    wb.plots.bars(left, table, "kwh")
+    wb.plots.lines(right, table, "load", "kwh")
+    figure.savefig(tmp_path / "figure.png")
+    assert left.get_yticklabels()[0].get_text() == r"\$x^\$"
+
+
+def test_a_users_links_folders_and_other_records_are_kept(demo, write, tmp_path):
+    out = tmp_path / "out"
+    write('{"files": ["thesis.txt"]}', "out/other/record.json")
+    mine = write("my marks", "out/scorecard.csv")
+    with pytest.raises(wb.InputError, match=r"scorecard\.csv is in the way"):
+        wb.reproduce([str(demo)], out)
+    mine.rename(tmp_path / "marks.csv")
+    wb.reproduce([str(demo)], out)
+    (out / "demo/linked").symlink_to(out / "other")
+    (out / "demo/empty").mkdir()
+    assert list(wb.reproduce([str(demo)], out).paper) == ["demo"]
+    assert ((out / "demo/linked").readlink(), (out / "demo/empty").is_dir()) == (out / "other", True)
+    assert "other" not in (out / "index.html").read_text()
+
+
+def test_results_of_the_first_release_are_recognised(demo, tmp_path):
+    shutil.copytree(Path(__file__).parent / "stored/0.1.0/results", tmp_path / "out")
+    assert list(wb.reproduce([str(demo)], tmp_path / "out").paper) == ["demo", "earlier"]
 
 
 def test_a_folder_that_is_not_ours_is_left_alone(demo, write, tmp_path):

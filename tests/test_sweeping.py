@@ -1,10 +1,13 @@
 import json
+import os
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
+import nbformat
 import pandas as pd
 import pytest
 
@@ -50,6 +53,68 @@ def test_a_study_resumes_and_an_edit_is_never_stale(study, write, command, tmp_p
     assert len(stored(out)) == 12 + 6 + 12
 
 
+@pytest.mark.parametrize(
+    ("policy", "helper"),
+    [
+        (
+            "import enum\nclass Use(enum.IntEnum):\n    ONE = %d\ndef mine(t, s, state):\n    return Use.ONE.value",
+            "",
+        ),
+        ("from helper import pick\ndef mine(t, s, state):\n    return pick()", "def pick():\n    return %d"),
+        (
+            "import helper\ndef mine(t, s, state):\n    return helper.pick()",
+            "N = %d\ndef pick():\n    return N",
+        ),
+    ],
+    ids=["enum", "helper", "module"],
+)
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_edit_to_anything_that_a_policy_reads_is_not_stale(write, tmp_path, policy, helper, workers):
+    kinds = [servers(1, 1, peak_w=watts)["servers"][0] for watts in (1000, 2000)]
+    task = pd.DataFrame({"submit": [0], "duration": 3600, "cores": 1})
+    for server in (0, 1):
+        write(helper.replace("%d", str(server)), "in/helper.py")
+        file = write(policy.replace("%d", str(server)), "in/p.py")
+        study = {
+            "workloads": [task],
+            "clusters": [{"servers": kinds}],
+            "policies": [f"{file}:mine"],
+            "seeds": 2,
+        }
+        assert list(wb.sweep(study, tmp_path / "out", workers=workers).total_kwh) == [1 + server] * 2
+
+
+def test_a_file_named_in_a_list_of_a_notebook_study_is_not_stale(write, tmp_path):
+    body = """import pandas as pd, wattbook as wb
+wb.Report("n", out_dir).table(pd.DataFrame({"server": [wb.policy(policies[0]).choose(0, 0, 0)]}), "t")"""
+    first = nbformat.v4.new_code_cell('out_dir = ""\npolicies = ["auto"]', metadata={"tags": ["parameters"]})
+    study = write("notebook: n.ipynb\nparameters: {policies: [[p.py:mine]]}", "in/study.yml")
+    nbformat.write(
+        nbformat.v4.new_notebook(cells=[first, nbformat.v4.new_code_cell(body)]), study.with_name("n.ipynb")
+    )
+    write("from helper import N\ndef mine(task, servers, state):\n    return N", "in/p.py")
+    for server in (0, 1):
+        write(f"N = {server}", "in/helper.py")
+        assert list(wb.sweep(study, tmp_path / "out", workers=1).server) == [server]
+
+
+@pytest.mark.parametrize(
+    "damage", ["{}", "", "[]", '{"format": 1, "labels": {}, "rows": []}', '{"format": 1, "ro']
+)
+def test_a_damaged_run_is_run_again(study, tmp_path, damage):
+    table = wb.sweep(study(1), tmp_path / "out", workers=1)
+    next(tmp_path.glob("out/runs/*.json")).write_text(damage)
+    pd.testing.assert_frame_equal(table, wb.sweep(study(1), tmp_path / "out", workers=1))
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_only_the_allowed_cores_are_used():
+    code = """import os, threading, time, wattbook as wb
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(wb.study(lambda n: time.sleep(0.02) or threading.get_ident(), n=range(8)).value.nunique())"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1\n"
+
+
 def test_a_failing_run_is_named_and_stops_no_other(study, write, command, tmp_path):
     write("def mine(task, servers, state):\n    return 99\n", "in/p.py")
     done = command("sweep", study(1), "--workers", 1)
@@ -67,50 +132,76 @@ def test_a_notebook_study(tmp_path):
     assert list(table.query("table == 'timeouts'").minutes) == [0, 5]
 
 
-def test_dask_survives_a_killed_worker_and_a_killed_driver(study, tmp_path):
+def until(condition):
+    deadline = time.monotonic() + 200
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def dask(tmp_path):
+    """Starts processes that end with the test: a scheduler on loopback, its workers, and any other command."""
     pytest.importorskip("distributed")
-    out, file = tmp_path / "out", tmp_path / "scheduler.json"
-
-    def until(condition):
-        deadline = time.monotonic() + 200
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
-
+    file = tmp_path / "scheduler.json"
+    local = [
+        "--host",
+        "127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+        "--scheduler-file",
+        file,
+    ]
     with ExitStack() as stack:
 
-        def start(*words):
-            process = stack.enter_context(
-                subprocess.Popen([BIN / words[0], *words[1:]], cwd=tmp_path, stderr=subprocess.DEVNULL)
-            )
+        def start(*words, stderr=subprocess.DEVNULL):
+            process = subprocess.Popen([BIN / words[0], *words[1:]], cwd=tmp_path, stderr=stderr, text=True)
+            stack.enter_context(process)
             stack.callback(process.kill)
             return process
 
-        local = [
-            "--host",
-            "127.0.0.1",
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-            "--scheduler-file",
-            file,
-        ]
-        start("dask", "scheduler", "--port", "0", *local)
-        until(lambda: file.exists() and file.stat().st_size)
-        workers = [start("dask", "worker", "--no-nanny", "--nthreads", "1", *local) for _ in range(2)]
-        address = json.loads(file.read_text())["address"]
-        sweep = ["wattbook", "sweep", study(150), "--out", out, "--scheduler", address]
-        driver = start(*sweep)
-        until(lambda: len(stored(out)) > 30)
-        driver.kill(), driver.wait()
-        finished, driver = stored(out), start(*sweep)
-        until(lambda: len(stored(out)) > len(finished) + 30)
-        workers[0].kill()
-        until(lambda: len(stored(out)) > len(finished) + 90)
-        workers[1].kill()  # no copy of the inputs is left on any worker
-        assert len(stored(out)) < 600
-        start("dask", "worker", "--no-nanny", "--nthreads", "1", *local)
-        assert driver.wait(200) == 0
+        def scheduler(*more):
+            process = start("dask", "scheduler", "--port", "0", *local, *more)
+            until(lambda: file.exists() and file.stat().st_size)
+            return process, json.loads(file.read_text())["address"]
+
+        def worker(*more):
+            return start("dask", "worker", "--no-nanny", "--nthreads", "1", *local, *more)
+
+        yield SimpleNamespace(start=start, scheduler=scheduler, worker=worker)
+
+
+def test_dask_says_that_it_waits_for_a_worker_and_that_the_scheduler_died(study, dask):
+    scheduler, address = dask.scheduler()
+    driver = dask.start("wattbook", "sweep", study(1), "--scheduler", address, stderr=subprocess.PIPE)
+    assert any("has no workers" in line for line in driver.stderr)
+    scheduler.kill()
+    said = driver.stderr.read()
+    assert (driver.wait(), "stopped answering" in said, "Traceback" in said) == (1, True, False), said
+
+
+def test_a_dask_scheduler_without_wattbook_is_named(study, dask, write, command):
+    _, address = dask.scheduler("--preload", write("import sys\nsys.modules['wattbook'] = None\n", "hide.py"))
+    assert "without Wattbook" in command("sweep", study(1), "--scheduler", address).stderr
+
+
+def test_dask_survives_a_killed_worker_and_a_killed_driver(study, dask, tmp_path):
+    out, start = tmp_path / "out", dask.start
+    _, address = dask.scheduler()
+    workers = [dask.worker(), dask.worker()]
+    sweep = ["wattbook", "sweep", study(150), "--out", out, "--scheduler", address]
+    driver = start(*sweep)
+    until(lambda: len(stored(out)) > 30)
+    driver.kill(), driver.wait()
+    finished, driver = stored(out), start(*sweep)
+    until(lambda: len(stored(out)) > len(finished) + 30)
+    workers[0].kill()
+    until(lambda: len(stored(out)) > len(finished) + 90)
+    workers[1].kill()  # no copy of the inputs is left on any worker
+    assert len(stored(out)) < 600
+    dask.worker()
+    assert driver.wait(200) == 0
     assert finished.items() <= stored(out).items()
     wb.sweep(study(150), tmp_path / "serial", workers=1)
     assert (out / "results.csv").read_text() == (tmp_path / "serial/results.csv").read_text()

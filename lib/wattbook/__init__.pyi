@@ -1,4 +1,5 @@
 from . import claims as claims
+from . import clock as clock
 from . import cooling as cooling
 from . import datasets as datasets
 from . import dvs as dvs
@@ -16,12 +17,16 @@ from .bounds import energy_bound as energy_bound
 from .claims import Report as Report
 from .cluster import Cluster as Cluster
 from .cluster import read_cluster as read_cluster
+from .comparison import compare as compare
 from .errors import InputError as InputError
 from .errors import PolicyError as PolicyError
 from .metering import meter as meter
 from .metering import overload as overload
 from .metering import power_over_time as power_over_time
 from .runner import reproduce as reproduce
+from .savings import interval as interval
+from .savings import intervals as intervals
+from .savings import paired as paired
 from .schedule import Schedule as Schedule
 from .scheduling.interface import WAIT as WAIT
 from .scheduling.interface import added_w as added_w
@@ -32,11 +37,7 @@ from .scheduling.interface import fits as fits
 from .scheduling.policies import policy as policy
 from .shifting import shifting_bound as shifting_bound
 from .simulation import Run as Run
-from .simulation import compare as compare
 from .simulation import simulate as simulate
-from .studies import interval as interval
-from .studies import intervals as intervals
-from .studies import paired as paired
 from .studies import study as study
 from .sweeping import sweep as sweep
 from .traces.bags import generate_bags as generate_bags

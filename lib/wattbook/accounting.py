@@ -6,7 +6,7 @@ import pandas as pd
 from wattbook import metering, series
 from wattbook.cluster import Cluster
 from wattbook.errors import InputError, unknown
-from wattbook.schedule import Schedule
+from wattbook.schedule import Schedule, floats, integers
 
 
 def accounts(
@@ -16,35 +16,36 @@ def accounts(
 
     At each instant everything that the data centre draws, idle servers and cooling included, is shared among
     the running tasks by the cores that they hold. What it draws while nothing runs is shared by core hours.
-    So the rows add up to the meter's totals.
+    So the rows add up to the meter's totals. If nothing ran at all, a row named "nobody" holds what was drawn.
     """
     if by != "task" and by not in tasks:
         raise unknown("column", by, ["task", *tasks.columns])
     rows = schedule.placements
-    start, end = (rows[name].clip(schedule.start, schedule.end).to_numpy() for name in ("start", "end"))
+    task = integers(rows, "task")
+    cores = floats(rows, "cores")
+    start, end = (floats(rows, name).clip(schedule.start, schedule.end) for name in ("start", "end"))
     edges, _, amounts = metering.priced(schedule, cluster, np.append(start, end), **given)
-    first, stop, cores = np.searchsorted(edges, start), np.searchsorted(edges, end), rows.cores.to_numpy()
-    running, held = (
-        (np.bincount(first, w, len(edges)) - np.bincount(stop, w, len(edges))).cumsum()[:-1]
-        for w in (None, cores)
-    )
-    table = pd.DataFrame(
-        {"core_hours": np.bincount(rows.task, (end - start) * cores / 3600, len(tasks))}
-    ).rename_axis("task")
-    for name in amounts.keys() & {"total_kwh", "carbon_kg", "cost"}:
-        per_core = np.append(
-            0, np.divide(amounts[name], held, np.zeros(len(held)), where=running > 0).cumsum()
-        )
-        own = np.bincount(rows.task, cores * (per_core[stop] - per_core[first]), len(tasks))
-        table[name] = own + amounts[name][running == 0].sum() * table.core_hours / (
-            table.core_hours.sum() or 1
-        )
-    table = table[["core_hours", *(name for name in amounts if name in table)]]
-    return (
-        table
-        if by == "task"
-        else table.groupby(tasks[by].set_axis(table.index), dropna=False, observed=True).sum()
-    )
+    first = np.searchsorted(edges, start)
+    stop = np.searchsorted(edges, end)
+
+    def in_each_step(weights: np.ndarray | None) -> np.ndarray:
+        changes = np.bincount(first, weights, len(edges)) - np.bincount(stop, weights, len(edges))
+        return changes.cumsum()[:-1]
+
+    busy = in_each_step(None) > 0
+    held = in_each_step(cores)
+    core_hours = np.bincount(task, (end - start) * cores / 3600, len(tasks))
+    table = pd.DataFrame({"core_hours": core_hours}, dtype=float).rename_axis("task")
+    for name in (name for name in ("total_kwh", "carbon_kg", "cost") if name in amounts):
+        per_core = np.append(0, np.divide(amounts[name], held, np.zeros(len(held)), where=busy).cumsum())
+        while_running = np.bincount(task, cores * (per_core[stop] - per_core[first]), len(tasks))
+        table[name] = while_running + amounts[name][~busy].sum() * core_hours / (core_hours.sum() or 1)
+    if by != "task":
+        table = table.groupby(tasks[by].set_axis(table.index), dropna=False, observed=True).sum()
+    if not core_hours.any() and amounts["total_kwh"].any():
+        table.index = table.index.astype(str)
+        table.loc["nobody"] = [0.0, *(amounts[name].sum() for name in table.columns[1:])]
+    return table
 
 
 def fit_power(schedule: Schedule, cluster: Cluster, metered_w: pd.Series) -> Cluster:

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from wattbook import dvs, workload
-from wattbook.cluster import Cluster
+from wattbook.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.errors import InputError
 from wattbook.hardware import FAN, Hardware, Plant, curve_w, heat_removal_w
 from wattbook.jit import inlined, kernel
 from wattbook.loads import loads
@@ -47,31 +48,46 @@ def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
         trials.append((capacity, watts, slope[order], full.max(), float(toll), switch_j, needed))
     joules = np.zeros(len(trials))
     for _, _, rows, changes in loads(schedule):
-        if schedule.overbooks:  # only what was served counts
+        if schedule.usage is not None:  # only what was served counts
             rows = rows.assign(cores=rows.cores.clip(upper=servers.cores[rows.server]))
         demand = floats(rows.assign(cores=rows.cores * rows.speed) if "speed" in rows else rows, "cores")
         window = float(schedule.start), float(schedule.end)
         joules += [
             _sweep(changes, demand, window, *trial, hardware.plant, hardware.modules) for trial in trials
         ]
+    return float(joules.max() + resting_w(cluster) * (schedule.end - schedule.start)) / JOULES_PER_KWH
+
+
+def resting_w(cluster: Cluster) -> float:
+    """The least that the data centre can draw: every server asleep, with the heat spread evenly."""
+    servers, _, plant, modules = cluster.hardware()
     sleep_w = servers.sleep_w.sum()
-    resting_w = sleep_w + hardware.modules * heat_removal_w(sleep_w / hardware.modules, hardware.plant)
-    return float(joules.max() + resting_w * (schedule.end - schedule.start)) / JOULES_PER_KWH
+    return float(sleep_w + modules * heat_removal_w(sleep_w / modules, plant))
 
 
-def deadline_bound(tasks: pd.DataFrame, cluster: Cluster) -> float:
-    """The least kWh above idle that these tasks need to meet their deadlines on processors with levels.
+def deadline_bound(tasks: pd.DataFrame, cluster: ClusterLike) -> float:
+    """The least kWh above idle that these tasks need to meet their deadlines on servers with linear power curves.
 
-    Power is convex in speed, so a task is cheapest alone at the one speed that just meets its deadline, mixed
-    from the levels beside it. Sharing processors can only cost more, so this is loose on a busy cluster.
+    Power is convex in speed, so a task is cheapest alone, on the best kind of server, at the one speed that just
+    meets its deadline, mixed from the levels beside it. Sharing processors can only cost more, so this is loose
+    on a busy cluster. A task draws its cores' share of a server's power above idle.
     """
-    kind = cluster.servers[0]
-    (speeds, costs), work = kind.operating_points(), workload.column(tasks, "duration", np.nan)
-    window = np.maximum(
-        workload.column(tasks, "deadline", np.inf) - workload.column(tasks, "submit", np.nan), 1e-9
-    )
-    full_w = kind.power_w(1.0) - kind.power_w(0.0)
-    return float(work @ dvs.least_energy(work / window, speeds, costs)) * full_w / JOULES_PER_KWH
+    workload.check(tasks)
+    if "usage" in tasks:
+        raise InputError("deadline_bound cannot honour the column 'usage'; give each task's mean as 'use'")
+    duration = workload.column(tasks, "duration", np.nan)
+    cores = workload.column(tasks, "use", workload.column(tasks, "cores", np.nan))
+    allowed_s = workload.column(tasks, "deadline", np.inf) - workload.column(tasks, "submit", np.nan)
+    least_j = np.full(len(tasks), np.inf)  # for a core second of work
+    for kind in read_cluster(cluster).servers:
+        if kind.curve != "linear" or kind.table or kind.polynomial:
+            raise InputError("deadline_bound needs servers with idle_w and peak_w on a linear curve")
+        speeds, costs = kind.operating_points()
+        top_j = (kind.power_w(1.0) - kind.power_w(0.0)) / (kind.cores * kind.speed)
+        least_j = np.minimum(
+            least_j, top_j * dvs.least_energy(duration / allowed_s.clip(1e-9), speeds, costs)
+        )
+    return float((duration * cores) @ least_j) / JOULES_PER_KWH
 
 
 def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:

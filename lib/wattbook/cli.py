@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
-from wattbook.errors import InputError
+from wattbook.errors import OUT_OF_MEMORY, InputError
 
 PATH = click.Path(path_type=Path)
+SIMULATE_OPTIONS = ["queue", "queue_limit", "awake", "start_at", "window", "max_delay_s", "compiled"]
 
 
 def main() -> None:
@@ -21,6 +22,8 @@ def main() -> None:
         wattbook()
     except (InputError, OSError) as error:
         sys.exit(f"Error: {error}")
+    except MemoryError:
+        sys.exit(f"Error: {OUT_OF_MEMORY}")
     finally:
         gc.freeze()  # spares a last collection of everything that numba and pandas imported
 
@@ -147,10 +150,16 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
 )
 @click.option("--start-at", metavar="DATE", help="Place the first submission here, to meet a series.")
 @click.option(
+    "--window",
+    nargs=2,
+    metavar="FROM UNTIL",
+    help="Meter these dates or seconds of the log; '' leaves an end open.  [default: the period that it covers]",
+)
+@click.option(
     "--format", metavar="NAME", help="plain, swf, sacct, opendc, google or alibaba.  [default: recognised]"
 )
-@click.option("--start", metavar="TIME", help="Keep tasks submitted from this second or ISO date on.")
-@click.option("--end", metavar="TIME", help="Keep tasks submitted before this second or ISO date.")
+@click.option("--start", metavar="TIME", help="Read only tasks submitted from this second or ISO date on.")
+@click.option("--end", metavar="TIME", help="Read only tasks submitted before this second or ISO date.")
 @click.option("--sample", type=float, help="Keep this share of the tasks, such as 0.1.")
 @click.option("--column", multiple=True, metavar="OURS=THEIRS", help="A column's name in a plain table.")
 @click.option(
@@ -159,59 +168,68 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
 @click.option(
     "--day-first/--month-first", default=None, help="The order of dates, where a table leaves doubt."
 )
-@click.option("--timezone", metavar="ZONE", help="Of dates that carry none.  [default: UTC]")
+@click.option(
+    "--timezone", metavar="ZONE", help="Of all dates that carry none, in files and options.  [default: UTC]"
+)
 @click.option("--cores-per-cpu", type=float, help="Google: cores in its largest machine.  [default: 32]")
 @click.option("--max-instances", type=int, help="Alibaba: most tasks made from one row.  [default: all]")
-def simulate(
-    trace: Path, cluster: str, policy: tuple[str, ...], as_json: bool, audit: bool, seed: int, **options: Any
-) -> None:
+def simulate(trace: Path, cluster: str, policy: tuple[str, ...], seed: int, **options: Any) -> None:
     """Schedule a job log, a file or a folder of parts, and report its energy."""
     gc.disable()  # importing numba and pandas makes many objects and no garbage
     import wattbook as wb
-    from wattbook import printing, simulation, storing
+    from wattbook import comparison, printing, series, storing
     from wattbook.scheduling.policies import DEFAULT
 
+    as_json, audit, baseline = (options.pop(flag) for flag in ("as_json", "audit", "baseline"))
     given = {name: value for name, value in options.items() if value is not None and value != ()}
-    saved, by = (
-        {name: given.pop(name) for name in ("schedule", "accounts") if name in given},
-        given.pop("by", None),
-    )
-    read = [path.resolve() for path in (trace, *map(given.get, simulation.SERIES)) if path]
-    for path in saved.values():
-        storing.check_table_name(path)
-        if path.resolve() in read or path.resolve().parent in read:
-            raise InputError(f"{path}: it would be written over an input, or among the trace's parts")
-        read.append(path.resolve())
+    for option, needed in {"by": "accounts", **{f"{name}_option": name for name in series.NAMES}}.items():
+        if option in given and needed not in given:
+            raise InputError(f"--{option.replace('_', '-')} goes with --{needed}")
+    by = given.pop("by", None)
+    outputs = {name: given.pop(name) for name in ("schedule", "accounts") if name in given}
+    _check_outputs(list(outputs.values()), [trace, *(given[name] for name in series.NAMES if name in given)])
+
+    rules = {name: given.pop(name) for name in SIMULATE_OPTIONS if name in given}
+    for name in given.keys() & set(series.NAMES):
+        rules[name] = _read_series(
+            name, given.pop(name), given.pop(f"{name}_option", ()), given.get("timezone")
+        )
+    servers = wb.read_cluster(cluster)
+    policies = [wb.policy(name) for name in policy or [DEFAULT]]
     if "column" in given:
         given["columns"] = _pairs("--column", given.pop("column"))
-    rules: dict[str, Any] = {
-        name: given.pop(name)
-        for name in ("queue", "queue_limit", "awake", "baseline", "start_at", "max_delay_s", "compiled")
-        if name in given
-    }
-    rules |= {
-        name: _read_series(name, given.pop(name, None), given.pop(f"{name}_option", ()))
-        for name in simulation.SERIES
-    }
-    servers, policies = wb.read_cluster(cluster), [wb.policy(name) for name in policy or [DEFAULT]]
-    tasks = wb.read_workload(trace, seed=seed, **given)
-    runs = simulation.simulate_each(tasks, servers, policies, seed=seed, **rules)
-    table = simulation.tabulate(runs)
-    if "accounts" in saved:
-        storing.save_table(runs[0].accounts(by or ("user" if "user" in tasks else "task")), saved["accounts"])
-    if "schedule" in saved:
-        storing.save_table(simulation.placements(runs), saved["schedule"])
-    click.echo(
-        json.dumps(table.reset_index().to_dict("records"), indent=1)
-        if as_json
-        else printing.comparison(table)
-    )
-    click.echo(printing.caveats(table, runs), err=as_json)
-    faults = (
-        f"{run.policy}: {fault}" for run in runs for fault in wb.audit(run.schedule, run.tasks, servers)
-    )
-    if audit and (found := "\n".join(faults)):
-        raise InputError(f"the audit failed\n{found}")
+    tasks = wb.read_workload(trace, seed=seed, **given)  # the options that are left are the reader's
+
+    runs = comparison.simulate_each(tasks, servers, policies, baseline, seed=seed, **rules)
+    table = comparison.tabulate(runs, comparison.ALWAYS_ON if baseline else None)
+    if "accounts" in outputs:
+        first = runs[0].until(table.window_end.iloc[0])
+        storing.save_table(first.accounts(by or ("user" if "user" in tasks else "task")), outputs["accounts"])
+    if "schedule" in outputs:
+        storing.save_table(comparison.placements(runs), outputs["schedule"])
+    if as_json:
+        rows = table.reset_index().astype(object)
+        click.echo(json.dumps(rows.where(rows.notna(), None).to_dict("records"), indent=1))
+    else:
+        click.echo(printing.comparison(table))
+    click.echo(printing.caveats(table, runs, tasks), err=as_json)
+    if audit:
+        faults = [
+            f"{run.policy}: {fault}" for run in runs for fault in wb.audit(run.schedule, run.tasks, servers)
+        ]
+        if faults:
+            raise InputError("\n".join(["the audit failed", *faults]))
+
+
+def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    from wattbook import storing
+
+    taken = [path.resolve() for path in inputs]
+    for path in outputs:
+        storing.check_table_name(path)
+        if path.resolve() in taken or path.resolve().parent in taken:
+            raise InputError(f"{path}: it would be written over an input, or among the trace's parts")
+        taken.append(path.resolve())
 
 
 def _pairs(option: str, settings: tuple[str, ...]) -> dict[str, str]:
@@ -220,15 +238,12 @@ def _pairs(option: str, settings: tuple[str, ...]) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in settings)
 
 
-def _read_series(name: str, path: Path | None, settings: tuple[str, ...]) -> Any:
-    if path is None:
-        return None
+def _read_series(name: str, path: Path, settings: tuple[str, ...], timezone: str | None) -> Any:
     from wattbook.traces.timeseries import read_with_settings
 
+    options = {"local_timezone": timezone} | _pairs(f"--{name}-option", settings)
     try:
-        return read_with_settings(
-            path, "power" if name == "supply" else name, _pairs(f"--{name}-option", settings)
-        )
+        return read_with_settings(path, "power" if name == "supply" else name, options)
     except InputError as error:
         raise InputError(
             f"{error} (--{name}-option KEY=VALUE)" if "; set " in str(error) else str(error)

@@ -237,7 +237,10 @@ def _hardware(cluster: Cluster) -> hardware.Hardware:
     return hardware.Hardware(ordered, curves, (cluster.cooling or Cooling())._plant(), cluster.modules)
 
 
-def read_cluster(source: str | Path | dict[str, Any] | Cluster) -> Cluster:
+ClusterLike = Cluster | str | Path | dict[str, Any]
+
+
+def read_cluster(source: ClusterLike) -> Cluster:
     """A cluster from a YAML file, a dict of the same keys, or a bundled name such as ``"eats"``."""
     if isinstance(source, Cluster):
         return source

@@ -1,7 +1,13 @@
 """The errors that a user can put right. The command line prints them without a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
+
+OUT_OF_MEMORY = (
+    "out of memory. A run needs about 150 bytes a task: read less with --start, --end, --sample or "
+    "--max-instances, or use a machine with more"
+)
 
 
 class InputError(ValueError):
@@ -16,5 +22,14 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not among those known, with the nearest one as a hint."""
     known = list(known)
     near = difflib.get_close_matches(str(name).lower(), known, n=1)
-    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}"
-    return InputError(f"unknown {what} {name!r}; {hint}")
+    if near:
+        return InputError(f"unknown {what} {name!r}; did you mean {near[0]!r}?")
+    return InputError(
+        f"unknown {what} {name!r}; {'choose from ' + ', '.join(known) if known else 'it has none'}"
+    )
+
+
+def line_in(file: str, error: BaseException) -> str:
+    """The last line of a file that an error passed through, as a phrase."""
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return f", line {lines[-1]}" if lines else ""

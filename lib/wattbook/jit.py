@@ -9,15 +9,18 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import numba
-from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.extending import register_jitable
 
 from wattbook.paths import CACHE, PACKAGE
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+DISABLED = bool(numba.config.DISABLE_JIT)  # by NUMBA_DISABLE_JIT=1: everything then runs as plain Python
 
 _sources = (path.read_bytes() for path in sorted(PACKAGE.rglob("*.py")))
 _digest = hashlib.sha256(b"".join(text for text in _sources if b"wattbook.jit" in text)).hexdigest()
@@ -27,10 +30,10 @@ _lock = threading.Lock()
 
 def kernel(function: Callable[..., Any], signature: Any = None, **options: Any) -> Any:
     """Compile a function, keep the result on disk, and let threads run it side by side."""
-    with _lock:
-        folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _FOLDER
-        compiled = numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function)
-        numba.config.CACHE_DIR = folder
+    if DISABLED:
+        return function
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    compiled._cache = _HealingCache(function)
     if signature is not None:
         compiled.compile(signature)
         compiled.disable_compile()
@@ -52,21 +55,33 @@ def inlined_array(function: F) -> F:
     return register_jitable(error_model="numpy", forceinline=True, _nrt=True)(function)
 
 
-class _Notice(event.Listener):
-    """Says once why the first run after installing is slow."""
+class _HealingCache(FunctionCache):
+    """numba's cache, in our folder. A damaged file counts as missing, so its kernel is compiled again."""
 
-    said = False
+    def __init__(self, function: Callable[..., Any]) -> None:
+        with _lock:  # numba takes the folder from a global setting
+            users_folder = numba.config.CACHE_DIR
+            numba.config.CACHE_DIR = _FOLDER
+            try:
+                super().__init__(function)
+            finally:
+                numba.config.CACHE_DIR = users_folder
 
-    def on_start(self, compiling: Any) -> None:
-        ours = (compiling.data["dispatcher"].stats.cache_path or "").startswith(_FOLDER)
-        if ours and not self.said and "ipykernel" not in sys.modules:
-            self.said = True
-            logging.getLogger("wattbook").warning(
-                "Compiling kernels. This takes some seconds, the first time that each is used."
-            )
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            found = super().load_overload(signature, context)
+        except Exception:  # unpickling a damaged file can raise almost anything
+            self.flush()
+            found = None
+        if found is None:
+            _explain_the_wait()
+        return found
 
-    def on_end(self, compiling: Any) -> None:
-        pass
 
-
-event.register("numba:compile", _Notice())
+@cache
+def _explain_the_wait() -> None:
+    """Say once why the first run after installing is slow."""
+    if "ipykernel" not in sys.modules:
+        logging.getLogger("wattbook").warning(
+            "Compiling kernels. This takes some seconds, the first time that each is used."
+        )

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from wattbook.jit import kernel
-from wattbook.schedule import Schedule, Timeline, floats, integers, timeline
-from wattbook.workload import SLOT_S, Profiles, column
+from wattbook.schedule import Schedule, Timeline, entry, floats, integers, slack, timeline
+from wattbook.workload import SLOT_S, Profiles, column, read_only
 
 
 class Loads(NamedTuple):
@@ -22,12 +22,62 @@ class Loads(NamedTuple):
 
 
 def loads(schedule: Schedule, chunk: int = 2_000_000) -> Iterator[Loads]:
-    """The placements themselves, or with profiles the use in each step, about `chunk` rows at a time."""
+    """The placements themselves, or with profiles the use in each step, about `chunk` rows at a time.
+
+    With profiles, a row alone shows whether its server is overloaded: where one may be, its rows are added up.
+    """
     rows = schedule.placements
     if schedule.usage is None or rows.empty:
         yield Loads(-np.inf, np.inf, rows, schedule.timeline)
-        return
-    yield from (_by_slot if schedule.slotted else _by_step)(rows, schedule.usage, chunk)
+    elif schedule.slotted and _fill_whole_slots(rows):
+        yield from _by_slot(rows, schedule.usage, chunk)
+    else:
+        for load in _by_step(rows, schedule.usage, chunk):
+            within_requests = not schedule.slotted and (load.rows["cores"] <= load.rows["held"]).all()
+            yield load if within_requests else _per_server(load)
+
+
+def _fill_whole_slots(rows: pd.DataFrame) -> bool:
+    for name in ("start", "end"):
+        slots = (floats(rows, name) - rows.start.min()) / SLOT_S
+        if (SLOT_S * abs(slots - np.rint(slots))).max() > slack(rows.end.max()):
+            return False
+    return True
+
+
+def _per_server(load: Loads) -> Loads:
+    """The same load as a row for each stretch in which a server's total stays the same."""
+    rows = load.rows
+    cores = floats(rows, "cores")
+    work = read_only(cores * column(rows, "speed", 1.0))
+    found = _add_up(load.timeline, integers(rows, "server"), cores, work)
+    table = pd.DataFrame(found[:, :4], columns=["server", "start", "end", "cores"]).astype({"server": int})
+    if "speed" in rows:
+        table["speed"] = found[:, 4] / found[:, 3]
+    return Loads(load.start, load.end, table, timeline(floats(table, "start"), floats(table, "end")))
+
+
+@kernel
+def _add_up(changes: Timeline, server: np.ndarray, cores: np.ndarray, work: np.ndarray) -> np.ndarray:
+    """Rows of server, start, end, cores in use and the rate of work."""
+    size = server.max() + 1 if len(server) else 0
+    since = np.zeros(size)
+    tasks = np.zeros(size, np.int64)
+    totals = np.zeros((size, 2))
+    found = np.empty((len(changes.time), 5))
+    count = 0
+    for i in range(len(changes.time)):
+        row, sign = entry(changes, i)
+        s = server[row]
+        now = changes.time[i]
+        if now > since[s] and totals[s, 0] > 0:
+            found[count] = float(s), since[s], now, totals[s, 0], totals[s, 1]
+            count += 1
+        since[s] = now
+        tasks[s] += sign
+        totals[s, 0] = totals[s, 0] + sign * cores[row] if tasks[s] else 0.0
+        totals[s, 1] = totals[s, 1] + sign * work[row] if tasks[s] else 0.0
+    return found[:count]
 
 
 def _by_step(rows: pd.DataFrame, usage: Profiles, chunk: int) -> Iterator[Loads]:
@@ -46,10 +96,8 @@ def _by_step(rows: pd.DataFrame, usage: Profiles, chunk: int) -> Iterator[Loads]
         begins, ends = (
             np.minimum(start[row] + (step + i) * step_s[row], end[row]).clip(low, high) for i in (0, 1)
         )
-        cores = np.minimum(
-            usage.values[usage.offsets[task[row]] + step] / parts[row], floats(rows, "cores")[row]
-        )
-        table = rows.iloc[row].assign(start=begins, end=ends, cores=cores)
+        cores = usage.values[usage.offsets[task[row]] + step] / parts[row]
+        table = rows.iloc[row].assign(start=begins, end=ends, cores=cores, held=floats(rows, "cores")[row])
         yield Loads(low, high, table, timeline(floats(table, "start"), floats(table, "end")))
 
 

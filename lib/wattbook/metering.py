@@ -12,7 +12,7 @@ from wattbook.hardware import Hardware, heat_removal_w, server_w
 from wattbook.jit import kernel
 from wattbook.loads import loads
 from wattbook.schedule import OVERFULL, Schedule, Timeline, entry, floats, integers, timeline
-from wattbook.workload import read_only
+from wattbook.workload import column, read_only
 
 JOULES_PER_KWH = 3.6e6
 MAX_STEPS = 10_000_000
@@ -38,30 +38,68 @@ def meter(
 def readings(schedule: Schedule, cluster: Cluster, **given: pd.Series | None) -> dict[str, float]:
     """`meter`, as a dict."""
     _, sums, amounts = priced(schedule, cluster, [], **given)
-    server, cooling, transition = sums[:, [SERVER, COOLING, TRANSITION]].sum(axis=0) / JOULES_PER_KWH
-    found = {"server_kwh": server, "cooling_kwh": cooling, "transition_kwh": transition}
-    found |= {name: values.sum() for name, values in amounts.items()}
-    found |= {"peak_w": sums[:, PEAK].max(initial=0), "pue": 1 + cooling / server if server else 1.0}
+    found = totals(sums, amounts)
+    found |= {"peak_w": sums[:, PEAK].max(initial=0), "pue": pue(found)}
     if schedule.usage is not None:
-        served, unserved, overloaded = (sums[:, [BUSY, UNSERVED, OVERLOADED]].sum(axis=0) / 3600).tolist()
+        asked, unserved, overloaded = sums[:, [BUSY, UNSERVED, OVERLOADED]].sum(axis=0) / 3600
         found |= {
-            "core_hours": served - unserved,
+            "core_hours": work_done(schedule, cluster)
+            if "speed" in schedule.placements
+            else asked - unserved,
             "unserved_core_hours": unserved,
             "overloaded_server_hours": overloaded,
         }
     return {name: float(value) for name, value in found.items()}
 
 
+def totals(sums: np.ndarray, amounts: dict[str, np.ndarray]) -> dict[str, float]:
+    """The readings that add up over steps."""
+    server, cooling, transition = sums[:, [SERVER, COOLING, TRANSITION]].sum(axis=0) / JOULES_PER_KWH
+    found = {"server_kwh": server, "cooling_kwh": cooling, "transition_kwh": transition}
+    found |= {name: values.sum() for name, values in amounts.items()}
+    return {name: float(value) for name, value in found.items()}
+
+
+def pue(found: dict[str, float]) -> float:
+    """Power usage effectiveness, without switching."""
+    return 1 + found["cooling_kwh"] / found["server_kwh"] if found["server_kwh"] else 1.0
+
+
+def work_done(schedule: Schedule, cluster: Cluster) -> float:
+    """The core hours, at speed 1, that are served within the schedule's window."""
+    core_s = 0.0
+    for rows in [schedule.placements] if schedule.usage is None else (load.rows for load in loads(schedule)):
+        start, end, cores = (floats(rows, name) for name in ("start", "end", "cores"))
+        if start.min(initial=np.inf) < schedule.start or end.max(initial=-np.inf) > schedule.end:
+            start, end = (times.clip(schedule.start, schedule.end) for times in (start, end))
+        if schedule.usage is not None:
+            cores = np.minimum(cores, cluster.hardware().servers.cores[integers(rows, "server")])
+        core_s += np.einsum("i,i,i", end - start, cores, column(rows, "speed", 1.0))
+    return float(core_s) / 3600
+
+
 def priced(
     schedule: Schedule, cluster: Cluster, cuts: Any, **given: pd.Series | None
 ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
     """Edges at every cut and every step of the series, the integrals between them, and what each amounts to."""
-    steps = {name: series.over(s, schedule.start, schedule.end) for name, s in given.items() if s is not None}
-    edges = np.unique(
-        np.concatenate([[schedule.start, schedule.end], cuts, *(own for own, _ in steps.values())])
-    )
-    values = {name: v[np.searchsorted(own, edges[:-1], "right") - 1] for name, (own, v) in steps.items()}
+    edges, values = common_steps(schedule.start, schedule.end, cuts, series.named(given))
     sums = integrate(schedule, cluster, edges, values.get("supply"))
+    return edges, sums, amounts_of(edges, sums, values)
+
+
+def common_steps(
+    start: float, end: float, cuts: Any, given: dict[str, pd.Series]
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """A window's edges at every cut and every step of the series, and each series' values between them."""
+    steps = {name: series.over(values, start, end) for name, values in given.items()}
+    edges = np.unique(np.concatenate([[start, end], cuts, *(own for own, _ in steps.values())]))
+    return edges, {
+        name: values[np.searchsorted(own, edges[:-1], "right") - 1] for name, (own, values) in steps.items()
+    }
+
+
+def amounts_of(edges: np.ndarray, sums: np.ndarray, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """For each step, the energy, and what the series make of it: carbon, cost and the renewable share."""
     total, renewable = (
         sums[:, : TRANSITION + 1].sum(axis=1) / JOULES_PER_KWH,
         sums[:, RENEWABLE] / JOULES_PER_KWH,
@@ -78,7 +116,7 @@ def priced(
             "grid_kwh": total - renewable,
             "curtailed_kwh": offered - renewable,
         }
-    return edges, sums, amounts
+    return amounts
 
 
 def power_over_time(schedule: Schedule, cluster: Cluster, step_s: float = 60.0) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import ast
 import sys
 import warnings
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +61,7 @@ def typed(name: str, value: Any, default: Any) -> Any:
             value = YAML(typ="safe", pure=True).load(value)
         except YAMLError:
             raise InputError(f"the parameter {name} cannot be read from {value!r}") from None
+    value = _dates_as_text(value)
     if isinstance(default, list | tuple) and isinstance(value, list | tuple):
         return [typed(name, item, default[0] if default else None) for item in value]
     if type(default) is float and type(value) is int:
@@ -72,6 +74,15 @@ def typed(name: str, value: Any, default: Any) -> Any:
         )
         raise InputError(f"the parameter {name} must be {kind}, such as {default!r}, not {value!r}")
     return value
+
+
+def _dates_as_text(value: Any) -> Any:
+    """YAML reads 2024-01-01 as a date, which papermill cannot write into a cell."""
+    if isinstance(value, dict):
+        return {_dates_as_text(key): _dates_as_text(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_dates_as_text(item) for item in value]
+    return value.isoformat() if isinstance(value, date) else value
 
 
 def execute(path: Path, executed: Path, parameters: dict[str, Any], progress: bool = False) -> None:
@@ -93,6 +104,7 @@ def execute(path: Path, executed: Path, parameters: dict[str, Any], progress: bo
                 None,
                 parameters,
                 kernel_name="python3",
+                language="python",
                 kernel_manager_class=OwnKernel,
                 progress_bar={
                     "desc": path.stem,

@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wattbook import storing
-from wattbook.studies import intervals
+from wattbook.savings import intervals
 
 # The colour-blind safe palette of Okabe and Ito. Marks and dashes repeat what colour says.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
@@ -45,6 +45,11 @@ def figure(columns: int = 1, rows: int = 1, height: float = 3.4, **options: Any)
     )
 
 
+def literal(label: object) -> str:
+    """A user's label, such that matplotlib does not read its dollar signs as mathematics."""
+    return str(label).replace("$", r"\$")
+
+
 def lines(ax: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "policy", **labels: Any) -> None:
     """The mean of `y` against `x` for each `hue`, with 95 % intervals over the rows that share them."""
     means = intervals(table, y, [hue, x])
@@ -52,7 +57,8 @@ def lines(ax: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "policy", **
         line = means.loc[name]
         error = (line["high"] - line["mean"]).fillna(0)
         marker = MARKERS[number % len(MARKERS)]
-        ax.errorbar(line.index, line["mean"], error, marker=marker, capsize=2, label=str(name))
+        places = line.index if line.index.dtype.kind in "iufM" else line.index.map(literal)
+        ax.errorbar(places, line["mean"], error, marker=marker, capsize=2, label=literal(name))
     if (
         means.index.unique(x).size <= 10
         and means.index.unique(x).dtype.kind == "i"
@@ -68,7 +74,9 @@ def bars(ax: Axes, table: pd.DataFrame, value: str, by: str = "policy", **labels
     means = intervals(table, value, by)
     error = (means["high"] - means["mean"]).fillna(0)
     colours = np.resize(COLOURS, len(means))
-    drawn = ax.barh(means.index.astype(str), means["mean"], xerr=error, color=colours, capsize=2, height=0.65)
+    drawn = ax.barh(
+        list(map(literal, means.index)), means["mean"], xerr=error, color=colours, capsize=2, height=0.65
+    )
     ax.bar_label(drawn, [f"{float(f'{mean:.3g}'):,g}" for mean in means["mean"]], padding=4, fontsize="small")
     ax.invert_yaxis()
     ax.margins(x=0.14)
@@ -118,7 +126,7 @@ def power(run: Any, ax: Axes | None = None) -> Axes:
         colors=COLOURS,
         step="post",
     )
-    ax.set(xlabel=f"time from the first submission ({unit})", ylabel=f"power (kW), {step_s:,.0f} s means")
+    ax.set(xlabel=f"time from the start ({unit})", ylabel=f"power (kW), {step_s:,.0f} s means")
     ax.set_title(run.policy, parse_math=False)
     ax.legend()
     return ax
@@ -149,7 +157,7 @@ def occupancy(run: Any, ax: Axes | None = None) -> Axes:
         interpolation="none",
     )
     ax.figure.colorbar(image, ax=ax, label="cores held (%)")
-    ax.set(xlabel=f"time from the first submission ({unit})", ylabel="servers used, in order")
+    ax.set(xlabel=f"time from the start ({unit})", ylabel="servers used, in order")
     ax.set_title(run.policy, parse_math=False)
     ax.grid(False)
     return ax
@@ -167,6 +175,8 @@ def save_savings(savings: pd.DataFrame, title: str, path: Path) -> None:
             capsize=2,
         )
         ax.axvline(0, color="black", linewidth=0.8)
+        for place, note in enumerate(savings.get("note", [])):
+            ax.text(0.5, place, note, transform=ax.get_yaxis_transform(), ha="center", va="center")
         rows = savings.index.to_frame().to_dict("records")
         ax.set_yticks(range(len(rows)), [", ".join(f"{k} {v}" for k, v in row.items()) for row in rows])
         ax.set(xlabel=title, ylim=(len(savings) - 0.5, -0.5))

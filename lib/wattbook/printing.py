@@ -4,22 +4,25 @@ import textwrap
 
 import pandas as pd
 
-from wattbook.simulation import ALWAYS_ON, Run
+from wattbook import clock, savings
+from wattbook.simulation import Run
 
 LABELS = {
     "tasks": "tasks",
     "completed": "  completed",
+    "late": "    late",
     "rejected": "  rejected",
     "interrupted": "  interrupted",
     "core_hours": "work done, core hours",
     "makespan_s": "makespan, s",
     "mean_wait_s": "mean wait, s",
     "p95_wait_s": "95th percentile wait, s",
+    "bounded_slowdown": "bounded slowdown",
     "total_kwh": "energy, kWh",
     "server_kwh": "  servers",
     "cooling_kwh": "  cooling",
     "transition_kwh": "  switching",
-    "saved": "saved over always on, %",
+    "saved_pct": "saved over always on, %",
     "bound_kwh": "lower bound, kWh",
     "excess": "above the bound, %",
     "peak_w": "peak power, W",
@@ -28,34 +31,49 @@ LABELS = {
     "grid_kwh": "from the grid, kWh",
     "curtailed_kwh": "curtailed, kWh",
     "carbon_kg": "carbon, kg",
+    "carbon_saved_pct": "  saved, % of the carbon",
     "cost": "cost, in the price's money",
+    "cost_saved_pct": "  saved, % of the cost",
     "unserved_core_hours": "unserved, core hours",
 }
 
 
 def comparison(table: pd.DataFrame) -> str:
     """A column per policy."""
-    table = table.assign(excess=(100 * (table.total_kwh / table.bound_kwh - 1)).round(1) + 0.0)
-    if ALWAYS_ON in table.index:
-        table["saved"] = 100 * (1 - table.total_kwh / table.total_kwh[ALWAYS_ON])
+    excess = 100 * (table.total_kwh / table.bound_kwh.where(table.bound_kwh > 0) - 1)
+    table = table.assign(excess=excess.round(1) + 0.0)
+    if not table.late.any():
+        table = table.drop(columns="late")
     width = max(map(len, LABELS.values()))
-    rows = {label.ljust(width): _numbers(table[name]) for name, label in LABELS.items() if name in table}
+    rows = {label.ljust(width): _cells(table, name) for name, label in LABELS.items() if name in table}
     return pd.DataFrame.from_dict(rows, "index", columns=[f"  {name}" for name in table.index]).to_string()
 
 
-def _numbers(values: pd.Series) -> list[str]:
+def _cells(table: pd.DataFrame, name: str) -> list[str]:
+    values = table[name]
+    if name in savings.SAVED.values():
+        return [
+            "work differs" if note == savings.WORK_DIFFERS else "-" if pd.isna(value) else f"{value:.1f}"
+            for value, note in zip(values.round(1) + 0.0, table.note, strict=True)
+        ]
     largest = values.abs().max()
-    fine = 0 < largest < 100 and values.name not in ("excess", "saved")
-    places = 0 if values.dtype.kind == "i" else 3 if fine else 1
-    return ["-" if pd.isna(v) else f"{v:.3g}" if 0 < largest < 0.1 else f"{v:,.{places}f}" for v in values]
+    if values.dtype.kind == "i":
+        form = ",d"
+    elif name == "excess" or not 0 < largest < 100:
+        form = ",.1f"
+    else:
+        form = ".3g" if largest < 0.1 else ".3f"
+    return ["-" if pd.isna(value) else format(value, form) for value in values]
 
 
-def caveats(table: pd.DataFrame, runs: list[Run]) -> str:
-    """What the reader must know before quoting the numbers."""
+def caveats(table: pd.DataFrame, runs: list[Run], log: pd.DataFrame) -> str:
+    """What the reader must know before quoting the numbers. `log` is the workload as it was read."""
     cluster = runs[0].cluster
-    notes = [
-        f"Cluster {cluster.name + ': ' if cluster.name else 'of '}{cluster.size:,} servers in {cluster.modules} module(s)."
-    ]
+    notes = [_window(table, runs[0])]
+    if runs[0].tasks.submit.max() - runs[0].tasks.submit.min() < log.submit.max() - log.submit.min() - 1e-3:
+        notes.append(_cut(log, runs[0]))
+    name = f"{cluster.name}: " if cluster.name else "of "
+    notes.append(f"Cluster {name}{cluster.size:,} servers in {cluster.modules} module(s).")
     if cluster.omissions():
         notes.append(
             f"Left out, since the cluster file does not give them: {', '.join(cluster.omissions())}."
@@ -69,9 +87,39 @@ def caveats(table: pd.DataFrame, runs: list[Run]) -> str:
             + ", ".join(f"{name} {value:g}" for name, value in asked.items())
             + "."
         )
-    if table.makespan_s.max() > 1.001 * table.makespan_s.min():
-        notes.append("Every run is metered until the longest ends, with its servers at rest meanwhile.")
-    if table.clairvoyant.any():
-        names = ", ".join(table.index[table.clairvoyant])
-        notes.append(f"Clairvoyant, since true durations stood in for missing estimates: {names}.")
+    if "note" in table and (unlike := table[table.note == savings.WORK_DIFFERS]).size:
+        shares = ", ".join(f"{label} did {row.work_pct:.1f} %" for label, row in unlike.iterrows())
+        notes.append(
+            f"There is no saving where the work done differs. Of the baseline's core hours, {shares}."
+        )
+    if table.late.any():
+        notes.append("Late tasks completed after their deadline.")
+    for foresight in dict.fromkeys(run.foresight for run in runs if run.clairvoyant):
+        names = ", ".join(run.policy for run in runs if run.foresight == foresight)
+        notes.append(f"Clairvoyant: {names} read {foresight}.")
     return "\n" + "\n".join(textwrap.fill(note, 100) for note in notes)
+
+
+def _window(table: pd.DataFrame, run: Run) -> str:
+    zone = run.tasks.attrs.get("timezone", "UTC")
+    start, end = table[["window_start", "window_end"]].iloc[0]
+    hours = (end - start) / 3600
+    length = f"{hours / 24:,.1f} days" if hours >= 48 else f"{hours:.3g} hours"
+    note = f"Metered from {clock.when(start, zone)} to {clock.when(end, zone)} ({length})."
+    if run.schedule.window != "whole":
+        return f"{note} Energy and work done are within that window; counts and waits are of all tasks."
+    if table.makespan_s.max() > 1.001 * table.makespan_s.min():
+        return f"{note} Runs that end sooner are metered until then, with their servers at rest."
+    return note
+
+
+def _cut(log: pd.DataFrame, run: Run) -> str:
+    cut = log.submit.max() - (run.tasks.submit.max() - run.tasks.submit.min())
+    earlier = int((log.submit < cut - 1e-3).sum())
+    hours = float((log.duration - run.tasks.duration) @ log.cores) / 3600
+    zone = run.tasks.attrs.get("timezone", "UTC")
+    return (
+        f"The log is taken to be complete only from {clock.when(cut, zone)}. The {earlier:,} job(s) submitted "
+        f"earlier count from then on, without the {hours:,.1f} core hours that they had already run. "
+        "To meter other dates, use --window."
+    )

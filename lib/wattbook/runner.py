@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import platform
 import shutil
 import tempfile
@@ -15,10 +16,12 @@ import jinja2
 import pandas as pd
 
 from wattbook import claims, notebooks, storing
-from wattbook.errors import InputError, unknown
+from wattbook.errors import unknown
+from wattbook.ownership import OwnFiles, in_the_way
 from wattbook.paths import BUNDLED, PACKAGE
 
 RECORD = "record.json"
+OVERVIEW = ["index.html", "scorecard.csv"]
 PACKAGES = [
     "wattbook",
     "numpy",
@@ -52,9 +55,11 @@ def reproduce(
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as staging:
         for name, path in paths.items():
-            _run(path, plans[name], Path(staging, "new", name))
+            _run(path, plans[name], Path(staging, name))
         for name in paths:
-            _swap(Path(staging, "new", name), out / name, Path(staging, name))
+            _refuse_to_replace(Path(staging, name), out / name)
+        for name in paths:
+            _install(Path(staging, name), out / name)
     return write_index(out)
 
 
@@ -74,12 +79,26 @@ def _plans(
 
 
 def _refuse_to_overwrite(out: Path, paths: dict[str, Path]) -> None:
-    ours = any(out.glob(f"*/{RECORD}"))
-    taken = [out / name for name in paths if (out / name).exists() and not (out / name / RECORD).exists()]
-    taken += [out / name for name in ("index.html", "scorecard.csv") if (out / name).exists() and not ours]
-    taken += [path for name, path in paths.items() if path.resolve().is_relative_to((out / name).resolve())]
-    if taken or out.is_file():
-        raise InputError(f"{(taken or [out])[0]} is in the way of the results; choose another --out")
+    _overview(out).refuse_others(OVERVIEW)
+    for name, path in paths.items():
+        folder = out / name
+        if os.path.lexists(folder) and not _record(folder) and (not folder.is_dir() or any(folder.iterdir())):
+            raise in_the_way(folder)
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise in_the_way(path)
+
+
+def _overview(out: Path) -> OwnFiles:
+    """The index and the scorecard. Without a list of our files, they are known by how they begin."""
+
+    def recognise(path: Path) -> bool:
+        head = path.read_bytes()[:300]
+        is_like_ours = b"<title>Wattbook results</title>" in head or head.startswith(
+            b"paper,claim,statement,"
+        )
+        return is_like_ours and bool(records(out))
+
+    return OwnFiles(out, OVERVIEW, recognise)
 
 
 def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
@@ -87,9 +106,9 @@ def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
     defaults, began = notebooks.defaults(path), time.perf_counter()
     placed = {"out_dir": str(folder)} if "out_dir" in defaults else {}
     notebooks.execute(path, folder / path.name, changed | placed, progress=True)
-    contents = _read(folder / "contents.json")
+    contents = storing.read_json(folder / "contents.json")
     (folder / "contents.json").unlink(missing_ok=True)
-    published = _read(BUNDLED / "published.json").get(path.stem, {})
+    published = storing.read_json(BUNDLED / "published.json").get(path.stem, {})
     for name, found in contents.get("inputs", {}).items():
         if found["files"] and name in published:
             found["as_published"] = found["numbers_sha256"] == published[name]
@@ -107,29 +126,44 @@ def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
     )
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+def _record(folder: Path) -> dict[str, Any]:
+    """The record of the results in a folder. It is empty if there is none, or if it is another program's."""
+    record = storing.read_json(folder / RECORD)
+    versions = record.get("versions")
+    is_ours = isinstance(versions, dict) and "wattbook" in versions and isinstance(record.get("files"), list)
+    return record if is_ours else {}
 
 
-def _swap(new: Path, target: Path, old: Path) -> None:
-    """Put a finished folder in place, carrying over any file that the user added to the earlier one."""
-    if target.exists():
-        made = {target / name for name in [RECORD, *_read(target / RECORD)["files"]]}
-        for file in (file for file in target.rglob("*") if file.is_file() and file not in made):
-            if not (kept := new / file.relative_to(target)).exists():
-                kept.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(file, kept)
-        target.rename(old)
-    try:
-        new.rename(target)
-    finally:
-        if old.exists() and not target.exists():
-            old.rename(target)
+def _made(folder: Path) -> set[str]:
+    """The files in a folder that its record says a run made, apart from any that the user has replaced by a link."""
+    names = {name for name in _record(folder).get("files", []) if not Path(name).is_absolute()}
+    return {name for name in names if ".." not in Path(name).parts and not (folder / name).is_symlink()}
+
+
+def _refuse_to_replace(new: Path, target: Path) -> None:
+    for name in sorted(_made(new) - _made(target)):
+        if os.path.lexists(target / name):
+            raise in_the_way(target / name)
+
+
+def _install(new: Path, target: Path) -> None:
+    """Replace an earlier run's files one by one, which leaves alone whatever else the user keeps among them."""
+    earlier = _made(target)
+    # Until all are in place the record lists both runs' files, so that an interrupt leaves them ours.
+    both = _record(new) | {"files": sorted(earlier | _made(new))}
+    with storing.replacing(target / RECORD) as partial:
+        partial.write_text(json.dumps(both), encoding="utf-8")
+    for name in earlier - _made(new):
+        (target / name).unlink(missing_ok=True)
+    for name in [*_made(new), RECORD]:
+        with storing.replacing(target / name) as partial:
+            shutil.copyfile(new / name, partial)
 
 
 def records(out: Path) -> dict[str, dict[str, Any]]:
     """The record of each notebook whose results are in a folder."""
-    return {path.parent.name: _read(path) for path in sorted(out.glob(f"*/{RECORD}"))}
+    folders = (path.parent for path in sorted(out.glob(f"[!.]*/{RECORD}")))
+    return {folder.name: record for folder in folders if (record := _record(folder))}
 
 
 def write_index(out: Path) -> pd.DataFrame:
@@ -138,10 +172,11 @@ def write_index(out: Path) -> pd.DataFrame:
     files = [out / name / "claims.csv" for name in runs]
     tables = [pd.read_csv(file, dtype=str, keep_default_na=False) for file in files if file.exists()]
     scorecard = pd.concat(tables or [pd.DataFrame(columns=claims.COLUMNS)], ignore_index=True)
-    storing.save_table(scorecard, out / "scorecard.csv")
     template = jinja2.Template((PACKAGE / "index.html.j2").read_text(encoding="utf-8"), autoescape=True)
-    with storing.replacing(out / "index.html") as partial:
-        partial.write_text(
-            template.render(runs=runs, scorecard=claims.styled(scorecard).to_html()), encoding="utf-8"
-        )
+    page = template.render(runs=runs, scorecard=claims.styled(scorecard).to_html())
+    overview = _overview(out)
+    with overview.writing("scorecard.csv") as partial:
+        storing.save_table(scorecard, partial)
+    with overview.writing("index.html") as partial:
+        partial.write_text(page, encoding="utf-8")
     return scorecard

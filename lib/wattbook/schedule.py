@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,8 +44,10 @@ class Schedule:
         ``outcome`` (completed, rejected or interrupted) and ``wait_s``, in the workload's order.
 
     With `usage`, power follows the workload's profiles and not the `cores` held. A `slotted` schedule also
-    packs by the profiles: its tasks start on their steps, and hold whole steps.
-    A schedule that `overbooks` may ask more of a server than it has.
+    packs by the profiles, and its tasks start on their steps. One that `overbooks` may ask more of a server than
+    it has. `obeys` names further columns that the audit holds it to: `job` if jobs run whole or not at all,
+    and `machine`. The `window` holds the whole schedule, unless the user set it, or set its start and left its
+    end open.
     """
 
     placements: pd.DataFrame
@@ -56,6 +58,16 @@ class Schedule:
     usage: Profiles | None = None
     slotted: bool = False
     overbooks: bool = False
+    obeys: frozenset[str] = frozenset()
+    window: Literal["whole", "open", "set"] = "whole"
+
+    @property
+    def codes(self) -> np.ndarray:
+        """Each task's outcome as `COMPLETED`, `REJECTED` or `INTERRUPTED`, or -1 for any other word."""
+        outcome = self.outcomes["outcome"]
+        if outcome.dtype is OUTCOME:
+            return outcome.array.codes
+        return labels(*OUTCOMES).get_indexer(outcome.astype(object))
 
     @property
     def timeline(self) -> Timeline:
@@ -103,6 +115,16 @@ def outcome_table(codes: np.ndarray, wait_s: np.ndarray) -> pd.DataFrame:
     """The outcomes table from a code and a wait per task."""
     outcome = pd.Categorical.from_codes(codes, dtype=OUTCOME, validate=False)
     return table({"outcome": outcome, "wait_s": wait_s}, "task")
+
+
+def always_awake(servers: int) -> pd.DataFrame:
+    """The states table of servers that never sleep."""
+    return pd.DataFrame({"server": range(servers), "wake": -np.inf, "ready": -np.inf, "sleep": np.inf})
+
+
+def slack(times: np.ndarray) -> np.ndarray:
+    """What rounding can do to a time of this size."""
+    return 1e-9 + 16 * np.spacing(np.abs(np.nan_to_num(times, posinf=0, neginf=0)))
 
 
 def timeline(starts: np.ndarray, ends: np.ndarray) -> Timeline:

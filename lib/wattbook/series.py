@@ -6,9 +6,18 @@ The index is dates, or seconds on the workload's clock. The last value holds for
 import numpy as np
 import pandas as pd
 
-from wattbook.errors import InputError
+from wattbook.clock import when
+from wattbook.errors import InputError, unknown
 
+NAMES = ["carbon", "price", "supply"]  # the series that a run can be given
 EPOCH = pd.Timestamp(0, tz="UTC")
+
+
+def named(given: dict[str, pd.Series | None]) -> dict[str, pd.Series]:
+    """Those of `carbon`, `price` and `supply` that are given. Any other name is an error."""
+    if strange := given.keys() - set(NAMES):
+        raise unknown("series", strange.pop(), NAMES)
+    return {name: series for name, series in given.items() if series is not None}
 
 
 def steps(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
@@ -32,7 +41,7 @@ def over(series: pd.Series, start: float, end: float) -> tuple[np.ndarray, np.nd
         advice = (
             "place the trace at another date with start_at (--start-at)"
             if end - start <= edges[-1] - edges[0]
-            else "use a longer series or a window of the trace (--end)"
+            else "use a longer series or meter a shorter window (--window)"
         )
         raise InputError(
             f"{name} covers {when(edges[0])} to {when(edges[-1])}, but the run lasts from {when(start)} to "
@@ -52,12 +61,3 @@ def means(series: pd.Series, edges: np.ndarray) -> np.ndarray:
     """The exact mean of the series between each two edges."""
     own, values = over(series, edges[0], edges[-1])
     return np.diff(np.interp(edges, own, np.append(0, np.cumsum(values * np.diff(own))))) / np.diff(edges)
-
-
-def when(seconds: float) -> str:
-    """A moment for a message: a date if it looks like Unix time."""
-    return (
-        f"{EPOCH + pd.Timedelta(seconds=seconds):%Y-%m-%d %H:%M} UTC"
-        if 3e8 < seconds < 9e9
-        else f"second {seconds:,.0f}"
-    )

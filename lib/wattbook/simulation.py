@@ -1,62 +1,63 @@
-"""Running policies and summing up what they did."""
+"""Running a policy on a workload and a cluster."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
-from inspect import signature
-from pathlib import Path
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from wattbook import accounting, bounds, metering, shifting, workload
-from wattbook.cluster import Cluster, read_cluster
+from wattbook import accounting, clock, coverage, metering, series, shifting, summary, workload
+from wattbook.clock import Moment
+from wattbook.cluster import Cluster, ClusterLike, read_cluster
 from wattbook.errors import InputError, unknown
-from wattbook.schedule import OUTCOMES, Schedule, floats, labels
-from wattbook.scheduling import events, policies
+from wattbook.schedule import REJECTED, Schedule, labels
+from wattbook.scheduling import inspecting, policies
 from wattbook.scheduling.policies import DEFAULT, PolicyLike
+from wattbook.scheduling.record import Policy, is_the_truth
+from wattbook.summary import Result
 
-SERIES = ["carbon", "price", "supply"]
-ALWAYS_ON = "always on"
-ClusterLike = Cluster | str | Path | dict[str, Any]
+ENGINES = {"event": "events", "deadline": "deadlines", "slot": "wind"}  # modules, imported when first needed
+# The options that a policy may or may not honour.
+OPTIONS = ["queue", "queue_limit", "awake", "ranking", "max_delay_s", "forecast", "compiled"]
+Window = tuple[Moment | None, Moment | None]
 
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A policy's schedule with what it was made from."""
+    """A policy's schedule with what it was made from.
+
+    `tasks` is the workload as it ran: from its cut if it is a cut log, moved by `start_at`, and with the
+    `release` times that `max_delay_s` gave. `foresight` says in words what made the run `clairvoyant`.
+    """
 
     policy: str
     schedule: Schedule
     tasks: pd.DataFrame
     cluster: Cluster
-    clairvoyant: bool = False
+    clairvoyant: bool | None = False
     series: dict[str, pd.Series] = field(default_factory=dict)
+    foresight: str = ""
 
     def summary(self) -> pd.Series:
-        """Outcomes, work done, delay and energy, with the lower bound for that work."""
-        schedule, rows = self.schedule, self.schedule.placements
-        codes, waits = schedule.outcomes["outcome"].array.codes, floats(schedule.outcomes, "wait_s")
-        waits = waits[~np.isnan(waits)] if np.isnan(waits.sum()) else waits
-        counts = {name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)}
-        seconds = floats(rows, "end") - floats(rows, "start")
-        core_s = np.einsum("i,i,i", seconds, floats(rows, "cores"), workload.column(rows, "speed", 1.0))
-        service = {
-            "core_hours": float(core_s) / 3600,
-            "makespan_s": schedule.end - schedule.start,
-            "mean_wait_s": float(waits.mean()) if waits.any() else 0.0,
-            "p95_wait_s": float(np.quantile(waits, 0.95)) if waits.any() else 0.0,
-        }
-        head = {"policy": self.policy, "tasks": len(codes)}
-        found = head | counts | service | self._energy() | {"clairvoyant": self.clairvoyant}
-        return pd.Series(list(found.values()), labels(*found).view(), object)
+        """Outcomes, work done, delay and energy, with the lower bound for that work and the metered window."""
+        result = self.result()
+        if (taken := summary.taken.get()) is not None:
+            taken.append(result)
+        return pd.Series(list(result.figures.values()), labels(*result.figures).view(), object)
 
-    def _energy(self) -> dict[str, float]:
-        energy = metering.readings(self.schedule, self.cluster, **self.series)
-        first = {
-            name: energy.pop(name) for name in ("server_kwh", "cooling_kwh", "transition_kwh", "total_kwh")
-        }
-        return first | {"bound_kwh": bounds.energy_bound(self.schedule, self.cluster)} | energy
+    def result(self) -> Result:
+        """The summary in the form that comparisons need."""
+        cluster = read_cluster(self.cluster)
+        return summary.result_of(
+            self.schedule, self.tasks, cluster, self.series, self.policy, self.clairvoyant
+        )
+
+    def until(self, end: float) -> Self:
+        """The same run metered until this second, such as a comparison's `window_end`, with its servers at rest."""
+        if not end >= self.schedule.end:
+            raise InputError("until can only lengthen a run's window; give simulate a window to shorten it")
+        return replace(self, schedule=replace(self.schedule, end=float(end)))
 
     def power(self, step_s: float = 60.0) -> pd.DataFrame:
         """Mean power, busy cores and awake servers in each step of time."""
@@ -68,7 +69,7 @@ class Run:
 
     def rejected(self) -> pd.DataFrame:
         """The tasks that were rejected."""
-        return self.tasks[(self.schedule.outcomes.outcome == "rejected").to_numpy()]
+        return self.tasks[self.schedule.codes == REJECTED]
 
     def plot_power(self, ax: Any = None) -> Any:
         """Draw power over time."""
@@ -82,16 +83,77 @@ class Run:
 
         return plots.occupancy(self, ax)
 
+    def _for_reading(self) -> pd.Series:
+        figures = self.result().figures
+        zone = self.tasks.attrs.get("timezone", "UTC")
+        return pd.Series(
+            figures | {name: clock.when(figures[name], zone) for name in ("window_start", "window_end")}
+        )
+
     def __repr__(self) -> str:
-        return self.summary().to_string()
+        return self._for_reading().to_string()
 
     def _repr_html_(self) -> str:
-        return tabulate([self]).T.to_html(float_format="{:,.2f}".format)
+        return self._for_reading().drop("policy").to_frame(self.policy).to_html(float_format="{:,.2f}".format)
 
 
-def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEFAULT, **options: Any) -> Run:
+class Setting(NamedTuple):
+    """A workload on the clock of a run, with the series and the window to meter it by."""
+
+    tasks: pd.DataFrame
+    series: dict[str, pd.Series]
+    timezone: str
+    old_start: float  # where the first submission was before `start_at` moved it
+    new_start: float
+    window: tuple[float | None, float | None] | None
+
+    def moved(self, times: Any) -> Any:
+        """Times on the workload's own clock, on the clock of the run."""
+        return times if self.old_start == self.new_start else times - self.old_start + self.new_start
+
+    def metered(self, schedule: Schedule) -> Schedule:
+        """The schedule, with the window that the user set, if any."""
+        if self.window is None:
+            return schedule
+        start, end = self.window
+        start = schedule.start if start is None else start
+        if end is None:
+            return replace(schedule, start=start, end=max(start, schedule.end), window="open")
+        return replace(schedule, start=start, end=end, window="set")
+
+
+def simulate(
+    tasks: pd.DataFrame,
+    cluster: ClusterLike,
+    policy: PolicyLike = DEFAULT,
+    *,
+    carbon: pd.Series | None = None,
+    price: pd.Series | None = None,
+    supply: pd.Series | None = None,
+    start_at: Moment | None = None,
+    window: Window | None = None,
+    timezone: str | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Run:
     """Schedule a workload on a cluster with a policy: a name, a function or a `wattbook.policy`.
 
+    An option, column or cluster key that the policy cannot honour is refused by name.
+
+    Parameters
+    ----------
+    carbon, price, supply
+        Series from `read_series`, in g/kWh, money per kWh and W. They add carbon, cost and the renewable share.
+    start_at
+        A date or second at which to place the first submission, so that the run falls within the series.
+        Deadlines, releases, patterns and the window move with it.
+    window
+        The (start, end) to meter, as dates or seconds on the workload's own clock. Either may be None. By default
+        the window runs from the start of the period that the workload covers to the last completion.
+    timezone
+        That of dates which carry none. By default the one that the workload was read with, or UTC.
+    seed
+        Seeds ``task.draw``, the uniform number that each task brings for policies that choose at random.
     queue
         ``"fifo"``; ``"priority"`` to try the lowest `priority` first; or ``"easy"`` for backfilling.
     queue_limit
@@ -101,98 +163,119 @@ def simulate(tasks: pd.DataFrame, cluster: ClusterLike, policy: PolicyLike = DEF
         a DataFrame of `n` and `start`. The first holds from the outset and the last to the end.
     ranking
         The servers in the order that patterns keep them awake; by default, by number.
-    carbon, price, supply
-        Series from `read_series`. They add carbon, cost and the renewable share to the summary.
     max_delay_s
-        Holds tasks back, at most this long, for more supply, less carbon or a lower price.
-    start_at
-        A date or second at which to place the first submission, so that the run falls within the series.
-    seed
-        Seeds ``task.draw``, the uniform number that each task brings for policies that choose at random.
+        Holds tasks back, at most this long after their submission, for more supply, less carbon or a lower price.
+    forecast
+        Of the supply, for the policies that go by one.
     compiled
         False runs engine and policy as plain Python, for `print`, a debugger and full tracebacks.
+    options
+        Also any setting of the policy.
     """
-    cluster, chosen = read_cluster(cluster), policies.policy(policy)
-    make = partial(chosen.choose) if chosen.own_kernel else partial(events.schedule, policy=chosen)
-    known = _options(make.func)
-    given = {name: options.pop(name) for name in SERIES if name in options}
-    given = {name: series for name, series in given.items() if series is not None}
-    if (start_at := options.pop("start_at", None)) is not None:
-        tasks = _moved(tasks, start_at)
-    if "max_delay_s" in options and "max_delay_s" not in known:
-        tasks = tasks.assign(release=shifting.release(tasks, options.pop("max_delay_s"), **given))
-    if strange := (options.keys() | make.keywords.keys()) - {"policy", *known}:
-        raise unknown(
-            f"option of {chosen.name}:", strange.pop(), [*known, *SERIES, "start_at", "max_delay_s"]
-        )
-    schedule = make(tasks, cluster, **options, **{name: given[name] for name in given if name in known})
+    cluster = read_cluster(cluster)
+    chosen, options = _with_options(policies.policy(policy), options)
+    setting = setting_of(tasks, start_at, window, timezone, carbon=carbon, price=price, supply=supply)
+    tasks = setting.tasks
+    chosen.check(tasks, cluster, options.get("awake"))
+    foresight = _foresight(chosen, tasks, options, setting.series)
+
+    if isinstance(options.get("awake"), pd.DataFrame):
+        patterns = options["awake"]
+        times = patterns.columns.intersection(["start", "end"])
+        options["awake"] = patterns.assign(**{name: setting.moved(patterns[name]) for name in times})
+    if "forecast" in options:
+        options["forecast"] = clock.zoned(options["forecast"], setting.timezone)
+    if "max_delay_s" in options:
+        tasks = tasks.assign(release=shifting.release(tasks, options.pop("max_delay_s"), **setting.series))
+    if "wind" in chosen.rules:
+        options["supply"] = setting.series.get("supply")
+
+    engine = import_module(f"wattbook.scheduling.{ENGINES[chosen.engine]}")
+    schedule = setting.metered(engine.schedule(tasks, cluster, chosen, seed=seed, **options))
     return Run(
-        chosen.name, schedule, tasks.copy(deep=False), cluster, policies.is_clairvoyant(tasks, chosen), given
+        chosen.name, schedule, tasks.copy(deep=False), cluster, bool(foresight), setting.series, foresight
     )
 
 
-@cache
-def _options(make: Callable) -> list[str]:
-    return [name for name, given in signature(make).parameters.items() if given.kind == given.KEYWORD_ONLY]
+def _with_options(chosen: Policy, options: dict[str, Any]) -> tuple[Policy, dict[str, Any]]:
+    """The policy with those options that are its settings, and the others, all of which it honours."""
+    known = [name for name in OPTIONS if name in chosen.honours] + list(chosen.settings)
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in options:
+        if name in known or (name in OPTIONS and name not in given):
+            continue
+        if name in OPTIONS or any(name in other.settings for other in policies.POLICIES.values()):
+            raise InputError(f"{chosen.name} cannot honour the option {name}; it takes {', '.join(known)}")
+        general = [*series.NAMES, "start_at", "window", "timezone", "seed"]
+        raise unknown(f"option of {chosen.name}:", name, known + general)
+    settings = {name: given.pop(name) for name in chosen.settings if name in given}
+    return policies.policy(chosen, chosen.name, **settings), given
 
 
-def _moved(tasks: pd.DataFrame, start_at: Any) -> pd.DataFrame:
-    from wattbook.traces.spelling import unix_time
-
+def setting_of(
+    tasks: pd.DataFrame,
+    start_at: Moment | None = None,
+    window: Window | None = None,
+    timezone: str | None = None,
+    **given: pd.Series | None,
+) -> Setting:
+    """Check a workload, keep the period that it covers, and put it on one clock with the series and the window."""
     workload.check(tasks)
-    first, new = tasks["submit"].min(), unix_time(start_at)
-    return tasks.assign(
-        **{name: tasks[name] - first + new for name in ("submit", "deadline") if name in tasks}
+    zone = clock.zone(timezone or tasks.attrs.get("timezone", "UTC")).key
+    start, end = _in_seconds(window, zone)
+    tasks = coverage.clipped(tasks, np.inf if start is None else start)
+    first = workload.first_submission(tasks)
+    if window is not None and len(tasks):
+        last = float((tasks["submit"] + tasks["duration"]).max())
+        if (start is not None and start > last) or (end is not None and end <= first):
+            raise InputError(
+                f"the window misses the workload, which lasts from {clock.when(first, zone)} to "
+                f"{clock.when(last, zone)}; give the window on that clock, since start_at moves it too"
+            )
+
+    new_start = first if start_at is None else clock.unix_time(start_at, zone)
+    if not 0 <= new_start <= workload.MAX_SECONDS:
+        raise InputError(f"start_at must be a date from 1970 on, or seconds from 0, not {start_at!r}")
+    if new_start != first:
+        tasks = clock.moved(tasks, first, new_start)
+        start, end = (None if time is None else time - first + new_start for time in (start, end))
+    if timezone:
+        tasks = tasks.copy(deep=False)
+        tasks.attrs["timezone"] = zone
+    zoned = {name: clock.zoned(values, zone) for name, values in series.named(given).items()}
+    return Setting(tasks, zoned, zone, first, new_start, None if start is end is None else (start, end))
+
+
+def _in_seconds(window: Window | None, zone: str) -> tuple[float | None, float | None]:
+    if window is None:
+        return None, None
+    if not isinstance(window, tuple | list) or len(window) != 2:
+        raise InputError(f"window must be a start and an end, not {window!r}")
+    start, end = (
+        None if moment is None or moment == "" else clock.unix_time(moment, zone) for moment in window
     )
+    ends = [time for time in (start, end) if time is not None]
+    if not (np.isfinite(ends).all() and (np.diff(ends) > 0).all()):
+        raise InputError(f"the window must end after it starts, not run from {window[0]} to {window[1]}")
+    return start, end
 
 
-def compare(
-    tasks: pd.DataFrame,
-    cluster: ClusterLike,
-    policies: Iterable[PolicyLike],
-    baseline: bool = False,
-    **options: Any,
-) -> pd.DataFrame:
-    """A summary per policy, metered over one common window. The options are those of `simulate`.
-
-    `baseline` adds a row for the first policy with every server always on and nothing deferred, and with
-    `max_delay_s` another with only the deferral left out.
-    """
-    return tabulate(simulate_each(tasks, cluster, policies, baseline, **options))
-
-
-def simulate_each(
-    tasks: pd.DataFrame,
-    cluster: ClusterLike,
-    chosen: Iterable[PolicyLike],
-    baseline: bool = False,
-    **options: Any,
-) -> list[Run]:
-    """The runs that `compare` sums up."""
-    cluster, chosen = read_cluster(cluster), [chosen] if isinstance(chosen, str) else list(chosen)
-    runs = [simulate(tasks, cluster, policy, **options) for policy in chosen]
-    if baseline and chosen:
-        plain = {name: value for name, value in options.items() if name != "max_delay_s"}
-        if "max_delay_s" in options:
-            runs.append(simulate(tasks, cluster, policies.policy(chosen[0], "no delay"), **plain))
-        runs.append(
-            simulate(tasks, cluster, policies.policy(chosen[0], ALWAYS_ON), **plain | {"awake": "always"})
-        )
-    return runs
-
-
-def tabulate(runs: list[Run]) -> pd.DataFrame:
-    """The summaries of runs, with each shorter one padded with resting power to the end of the longest."""
-    if not runs:
-        raise InputError("name at least one policy")
-    end = max(run.schedule.end for run in runs)
-    rows = [replace(run, schedule=replace(run.schedule, end=end)).summary() for run in runs]
-    table = pd.DataFrame(rows).infer_objects().set_index("policy")
-    return table.assign(makespan_s=[run.schedule.end - run.schedule.start for run in runs])
-
-
-def placements(runs: list[Run]) -> pd.DataFrame:
-    """The placements of runs in one table, with a `policy` column if there are several."""
-    if len(runs) == 1:
-        return runs[0].schedule.placements
-    return pd.concat([run.schedule.placements.assign(policy=run.policy) for run in runs], ignore_index=True)
+def _foresight(
+    chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any], given: dict[str, pd.Series]
+) -> str:
+    """What the policy, the queue or the deferral reads of the future, in words. Empty if nothing."""
+    if chosen.foresees:
+        return chosen.foresees
+    reads = set(chosen.reads)
+    if options.get("queue") == "easy":
+        reads.add("estimate")
+    if options.get("max_delay_s") and shifting.reads_estimates(tasks, given):
+        reads.add("estimate")
+    if "estimate" in reads and is_the_truth(tasks, "estimate"):
+        return "true durations, since estimates are missing or exact"
+    if "use_estimate" in reads and is_the_truth(tasks, "use_estimate"):
+        return "each task's true use, since its estimates are exact"
+    is_users = chosen.choose is not None and inspecting.is_users(chosen.choose)
+    if is_users and len(tasks) > 1 and inspecting.holds(chosen.choose, tasks["duration"].to_numpy()):
+        return "a copy of the true durations"
+    return ""

@@ -1,11 +1,13 @@
 """Writing results: whole or not at all, and with users' text kept as text."""
 
 import hashlib
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -49,6 +51,15 @@ def _inert(cell: object) -> object:
     if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
         return cell if cell.strip("-+0123456789.e %to/,") == "" else f"'{cell}"
     return cell
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """The keys and values in a file of ours. There are none if it is missing, damaged or something else."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def sha256(path: Path) -> str:

@@ -1,34 +1,81 @@
-"""A grid of parameters in, a tidy table out, and intervals over its replications."""
+"""A grid of parameters in, and a tidy table out."""
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
-import numpy as np
+import joblib
 import pandas as pd
-from scipy.special import stdtrit
 
-from wattbook.errors import InputError
+from wattbook import stopping, summary
+from wattbook.simulation import Run
+
+Row = dict[str, Any]
 
 
 def study(function: Callable[..., Any], /, **grid: Iterable | Mapping) -> pd.DataFrame:
     """Call a function with every combination of the grid's values, on all cores, and stack the results.
 
     Each axis is a list of values, or a dict whose keys label its values in the table. The function returns
-    a dict or Series (one row) or a DataFrame (several). Give it its seed as an axis: then the table is the
-    same for any number of cores.
+    a `Run`, a dict or Series (one row) or a DataFrame (several). Give it its seed as the axis `seed`: then the
+    table is the same for any number of cores.
+
+    Runs of the same tasks, from the same date and with the same `seed`, are metered over one window, as in
+    `compare`. That holds for every figure that the function passes on from `Run.summary` as it is. So return
+    the figures, and work out ratios from the table.
     """
     every = points(grid)
-    pool = ThreadPoolExecutor(os.cpu_count())  # the kernels release the interpreter's lock
-    try:
-        return tidy(pool.map(lambda point: (point[0], function(**point[1])), every))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    calls = [partial(_call, function, values) for _, values in every]
+    returned = stopping.run_all(calls, joblib.cpu_count())  # the kernels release the interpreter's lock
+
+    uses = [
+        (rows, labels, result, len(results) == 1)
+        for (labels, _), (rows, results) in zip(every, returned, strict=True)
+        for result in results
+    ]
+    results = [result for _, _, result, _ in uses]
+    groups = [summary.replicate(result, labels) for _, labels, result, _ in uses]
+    for (rows, _, result, alone), end in zip(uses, summary.common_ends(results, groups), strict=True):
+        if end > result.figures["window_end"]:
+            _extend(rows, result, end, alone)
+    return tidy((labels, rows) for (labels, _), (rows, _) in zip(every, returned, strict=True))
 
 
-def points(grid: Mapping[str, Iterable | Mapping]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+def _call(function: Callable[..., Any], values: Row) -> tuple[list[Row], list[summary.Result]]:
+    """The rows that a function returns, and the summaries that it took on the way."""
+    results: list[summary.Result] = []
+    summary.taken.set(results)
+    return _rows(function(**values)), results
+
+
+def _rows(returned: Any) -> list[Row]:
+    if isinstance(returned, pd.DataFrame):
+        return (returned.reset_index() if any(returned.index.names) else returned).to_dict("records")
+    if isinstance(returned, list):
+        return [row for item in returned for row in _rows(item)]
+    if isinstance(returned, Run):
+        returned = returned.summary()
+    return [dict(returned.items()) if isinstance(returned, Mapping | pd.Series) else {"value": returned}]
+
+
+def _extend(rows: list[Row], result: summary.Result, end: float, alone: bool) -> None:
+    """Replace each of a summary's figures in these rows by its value over the longer window.
+
+    A figure is known under any name by being the very same object. Where the call took this summary `alone`,
+    a copy under the same name counts too.
+    """
+    names = {id(value): name for name, value in result.figures.items() if isinstance(value, float)}
+    longer = summary.padded(result, end)
+    for row in rows:
+        for column, value in row.items():
+            if id(value) in names:
+                row[column] = longer[names[id(value)]]
+            elif alone and isinstance(value, float) and value == result.figures.get(column):
+                row[column] = longer[column]
+
+
+def points(grid: Mapping[str, Iterable | Mapping]) -> list[tuple[Row, Row]]:
     """Every combination of the axes, as its labels and its values."""
     axes = [
         list(v.items()) if isinstance(v, Mapping) else [(item, item) for item in v] for v in grid.values()
@@ -40,53 +87,6 @@ def points(grid: Mapping[str, Iterable | Mapping]) -> list[tuple[dict[str, Any],
     ]
 
 
-def tidy(results: Iterable[tuple[dict[str, Any], Any]]) -> pd.DataFrame:
-    """One table from the labels and the result of each point."""
-    return pd.DataFrame(
-        [{**labels, **row, **labels} for labels, result in results for row in _records(result)]
-    )
-
-
-def _records(result: Any) -> list[dict[str, Any]]:
-    if isinstance(result, pd.DataFrame):
-        return (result.reset_index() if any(result.index.names) else result).to_dict("records")
-    if isinstance(result, list):
-        return result
-    return [dict(result) if isinstance(result, Mapping | pd.Series) else {"value": result}]
-
-
-def interval(values: Iterable[float], level: float = 0.95) -> pd.Series:
-    """The mean of independent replications, with Student's t interval; NaN ends for a single one."""
-    sample = pd.Series(list(values), dtype=float)
-    half = stdtrit(sample.count() - 1, (1 + level) / 2) * sample.sem()
-    return pd.Series({"mean": sample.mean(), "low": sample.mean() - half, "high": sample.mean() + half})
-
-
-def intervals(table: pd.DataFrame, value: str, by: str | list[str], level: float = 0.95) -> pd.DataFrame:
-    """`interval` of a column for each group of rows."""
-    groups = table.groupby(by, sort=False, observed=True)[value]
-    return pd.DataFrame([interval(values, level) for _, values in groups], groups.size().index)
-
-
-def paired(
-    table: pd.DataFrame,
-    value: str,
-    baseline: Any,
-    by: Iterable[str] = (),
-    among: str = "policy",
-    over: str = "seed",
-) -> pd.DataFrame:
-    """The saving in `value` against a baseline, in per cent of the baseline's mean, with a 95 % interval.
-
-    Each row is paired with the baseline's row that has the same `over` and the same columns `by`, so what
-    the two runs share, such as a heavy day, cancels.
-    """
-    by = [by] if isinstance(by, str) else list(by)
-    base = table.loc[table[among] == baseline, [*by, over, value]].rename(columns={value: "_base"})
-    if base.empty or base.duplicated([*by, over]).any():
-        raise InputError(f"need exactly one row with {among} {baseline!r} for each {', '.join([*by, over])}")
-    rows = table[table[among] != baseline].merge(base, on=[*by, over])
-    scale = rows.groupby([*by, among], observed=True)["_base"].transform("mean").replace(0, np.nan)
-    return intervals(
-        rows.assign(_saving=100 * (rows["_base"] - rows[value]) / scale), "_saving", [*by, among]
-    )
+def tidy(results: Iterable[tuple[Row, list[Row]]]) -> pd.DataFrame:
+    """One table from the labels and the rows of each point. Labels come first, and win over a row's own columns."""
+    return pd.DataFrame([{**labels, **row, **labels} for labels, rows in results for row in rows])

@@ -1,28 +1,37 @@
-"""`wattbook sweep`: a study's runs on local cores or on Dask, each stored as soon as it ends."""
+"""`wattbook sweep`: a study's runs, each stored as soon as it ends, and then set side by side."""
 
+import csv
 import json
 import logging
-import os
-import signal
-from collections.abc import Generator
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from joblib import wrap_non_picklable_objects
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from pydantic import BaseModel, ValidationError
 from tqdm import tqdm
 
-from wattbook import storing, studies, studyfile, yamlfile
+from wattbook import savings, storing, studies, studyfile, summary, yamlfile
+from wattbook import workers as working
 from wattbook.errors import InputError, unknown
+from wattbook.ownership import OwnFiles, in_the_way
 from wattbook.studyfile import Job, Study
 
 FORMAT = 1
-Outcome = tuple[Job, list[dict] | str]  # a run's rows, or why it failed
-_shared: dict[str, Any] = {}  # a local worker's copy of the inputs
+RESULTS = "results.csv"
+SAVINGS = ["savings.csv", "savings.png"]
+Baseline = tuple[str, Any]  # an axis of the study, and a label on it
+
+
+class Stored(BaseModel):
+    """A file in `runs/`. A simulation's row is over its own window, and `rest` lets it be metered for longer."""
+
+    format: int = FORMAT
+    labels: dict[str, Any]
+    rows: list[dict[str, Any]]
+    workload: tuple[float, ...] = ()
+    rest: summary.Rest | None = None
 
 
 def sweep(
@@ -33,128 +42,130 @@ def sweep(
 ) -> pd.DataFrame:
     """Run a study, from a file or a dict of the same keys, and return its table. Runs stored in `out` are reused.
 
+    `scheduler` is the address of a Dask scheduler, and `workers` the number of local processes otherwise.
     If runs fail, the others are still run and saved, and an `InputError` then lists the failures.
     """
-    out, folder = Path(out), Path() if isinstance(study, dict) else Path(study).parent
+    if scheduler and workers:
+        raise InputError("--workers counts local processes, so give it without --scheduler")
+    out = Path(out)
     plan = yamlfile.build(Study, study) if isinstance(study, dict) else yamlfile.read(Study, Path(study))
-    jobs, shared = studyfile.jobs(plan, folder)
+    jobs, shared = studyfile.jobs(plan, Path() if isinstance(study, dict) else Path(study).parent)
     baseline = _baseline(plan, jobs)
-    if (out / "results.csv").exists() and not (out / "runs").is_dir():
-        raise InputError(f"{out / 'results.csv'} is in the way of the results; choose another --out")
-    (out / "runs").mkdir(parents=True, exist_ok=True)
+    files = OwnFiles(out, [RESULTS, *SAVINGS], _is_from_a_sweep)
+    files.refuse_others([RESULTS, *SAVINGS] if baseline else [RESULTS])
+    if (out / "runs").is_file():
+        raise in_the_way(out / "runs")
 
-    rows = {job.key: _stored(out / "runs" / f"{job.key}.json") for job in jobs}
-    todo, failures = list({job.key: job for job in jobs if rows[job.key] is None}.values()), []
-    if len(todo) < len(rows):
-        logging.getLogger("wattbook").warning(
-            "%d of %d runs are stored already.", len(rows) - len(todo), len(rows)
-        )
-    running = _on_dask(todo, shared, scheduler) if scheduler and todo else _locally(todo, shared, workers)
-    with closing(running):
-        for job, result in tqdm(
-            running, "runs", len(rows), initial=len(rows) - len(todo), unit="run", disable=None
-        ):
-            if isinstance(result, str):
-                failures.append(
-                    f"  {', '.join(f'{name}={label}' for name, label in job.labels.items())}: {result}"
-                )
-                continue
-            rows[job.key] = result
-            with storing.replacing(out / "runs" / f"{job.key}.json") as partial:
-                partial.write_text(
-                    json.dumps({"format": FORMAT, "labels": job.labels, "rows": result}), encoding="utf-8"
-                )
-
-    table = studies.tidy((job.labels, rows[job.key]) for job in jobs if rows[job.key] is not None)
-    storing.save_table(table, out / "results.csv")
-    _compare(table, plan, baseline, out)
+    stored, failures = _run_what_is_missing(jobs, shared, out / "runs", scheduler, workers)
+    done = [job for job in jobs if job.key in stored]
+    rows = (
+        [stored[job.key].rows for job in done] if plan.notebook else _aligned(done, stored, shared, baseline)
+    )
+    table = studies.tidy(zip((job.labels for job in done), rows, strict=True))
+    with files.writing(RESULTS) as path:
+        storing.save_table(table, path)
+    for stale in SAVINGS:
+        files.remove(stale)
+    if baseline:
+        _save_savings(table, plan, baseline, files)
     if failures:
-        raise InputError(
-            f"{len(failures):,} of {len(rows):,} runs failed; the rest are in {out}\n"
-            + "\n".join(sorted(failures))
-        )
+        heading = f"{len(failures):,} of {len(failures) + len(stored):,} runs failed; the rest are in {out}"
+        raise InputError("\n".join([heading, *sorted(failures)]))
     return table
 
 
-def _stored(path: Path) -> list[dict] | None:
-    try:
-        stored = json.loads(path.read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):  # not run yet, or cut short by a crash of the machine
-        return None
-    if stored["format"] > FORMAT:
-        raise InputError(f"{path}: written in format {stored['format']} by a later Wattbook")
-    return stored["rows"]
-
-
-def _attempt(job: Job, *inputs: Any) -> list[dict] | str:
-    """Run a job with these inputs, or with those that this worker was given when it started."""
-    try:
-        return job.function(*inputs or map(_shared.get, job.inputs), **job.values)
-    except Exception as error:
-        return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-
-
-def _keep(shared: dict[str, Any]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver stops its workers
-    _shared.update(shared)
-
-
-def _locally(jobs: list[Job], shared: dict[str, Any], workers: int | None) -> Generator[Outcome, None, None]:
-    workers = min(workers or os.cpu_count() or 1, len(jobs))
-    if workers <= 1:
-        yield from ((job, _attempt(job, *map(shared.get, job.inputs))) for job in jobs)
-        return
-    # The timeout ends workers whose driver was killed.
-    pool = ProcessPoolExecutor(
-        workers, timeout=10, initializer=_keep, initargs=(wrap_non_picklable_objects(shared, False),)
+def _run_what_is_missing(
+    jobs: list[Job], shared: dict[str, Any], folder: Path, scheduler: str | None, workers: int | None
+) -> tuple[dict[str, Stored], list[str]]:
+    """Every run that has succeeded, now or earlier, by its key; and a line for each failure."""
+    distinct = {job.key: job for job in jobs}
+    stored = {key: run for key in distinct if (run := _read_run(folder / f"{key}.json"))}
+    todo = [job for key, job in distinct.items() if key not in stored]
+    if stored:
+        logging.getLogger("wattbook").warning("%d of %d runs are stored already.", len(stored), len(distinct))
+    failures = []
+    outcomes = (
+        working.on_dask(todo, shared, scheduler)
+        if scheduler and todo
+        else working.locally(todo, shared, workers)
     )
-    try:
-        # Few are handed over at a time: loky cannot shut down cleanly with a backlog.
-        left, futures = iter(jobs), dict[Future, Job]()
-        while futures := futures | {
-            pool.submit(_attempt, job): job for job in islice(left, 2 * workers - len(futures))
-        }:
-            for done in wait(futures, return_when=FIRST_COMPLETED).done:
-                yield futures.pop(done), "its worker died" if done.exception() else done.result()
-    except BrokenProcessPool:
-        raise InputError(
-            "a worker died, perhaps out of memory; run again to resume, with fewer --workers"
-        ) from None
-    finally:
-        pool.shutdown(kill_workers=True)
-
-
-def _on_dask(jobs: list[Job], shared: dict[str, Any], address: str) -> Generator[Outcome, None, None]:
-    try:
-        import dask
-        import distributed
-    except ImportError:
-        raise InputError('--scheduler needs Dask: pip install ".[dask]"') from None
-    try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"no Dask scheduler answers at {address}: {error}") from None
-    with client:
-        client.wait_for_workers(1)
-        # Inputs go as tasks, which the scheduler can redo. Scattered data may die with a single worker.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-            sent = {
-                name: client.submit(lambda held=value: held, pure=False) for name, value in shared.items()
-            }
-        futures = {client.submit(_attempt, job, *map(sent.get, job.inputs), pure=False): job for job in jobs}
-        for done, result in distributed.as_completed(
-            futures, loop=client.loop, with_results=True, raise_errors=False
+    with closing(outcomes):
+        for job, found in tqdm(
+            outcomes, "runs", len(distinct), initial=len(stored), unit="run", disable=None
         ):
-            yield futures[done], result if done.status == "finished" else "every worker that tried it died"
+            if isinstance(found, str):
+                labels = ", ".join(f"{name}={label}" for name, label in job.labels.items())
+                failures.append(f"  {labels}: {found}")
+                continue
+            content = {"format": FORMAT, "labels": job.labels, **found}
+            stored[job.key] = Stored(**content)
+            with storing.replacing(folder / f"{job.key}.json") as path:
+                path.write_text(json.dumps(content), encoding="utf-8")
+    return stored, failures
 
 
-def _baseline(plan: Study, jobs: list[Job]) -> tuple[str, Any] | None:
+def _read_run(path: Path) -> Stored | None:
+    """A stored run, or None if it has not been run or its file is damaged."""
+    content = storing.read_json(path)
+    if isinstance(content.get("format"), int) and content["format"] > FORMAT:
+        raise InputError(f"{path}: written in format {content['format']} by a later Wattbook")
+    try:
+        run = Stored.model_validate(content)
+    except ValidationError:
+        return None
+    return run if run.rows else None
+
+
+def _is_from_a_sweep(path: Path) -> bool:
+    """Whether an output is ours, going by its content and the runs that are stored beside it."""
+    runs = [run for file in path.parent.glob("runs/*.json") if (run := _read_run(file))]
+    if not runs:
+        return False
+    if path.suffix == ".png":
+        table = path.with_suffix(".csv")
+        return (
+            b"Software\0Matplotlib" in path.read_bytes()[:200] and table.is_file() and _is_from_a_sweep(table)
+        )
+    with path.open(encoding="utf-8", errors="replace") as file:
+        header = next(csv.reader([file.readline(100_000)]), [])
+    labels = {name for run in runs for name in run.labels}
+    if path.name == RESULTS:
+        columns = labels.union(*(row for run in runs for row in run.rows))
+        begins_as_a_run = any(header[: len(run.labels)] == list(run.labels) for run in runs)
+        return path.stat().st_size == 1 or (begins_as_a_run and set(header) <= columns)
+    figures = [name for name in header if name not in labels]
+    return figures[:3] == ["mean", "low", "high"] and set(figures[3:]) <= {"work_pct", "note"}
+
+
+def _aligned(
+    jobs: list[Job], stored: dict[str, Stored], shared: dict[str, Any], baseline: Baseline | None
+) -> list[list[dict[str, Any]]]:
+    """Each simulation's row over the window of the runs that it is compared with."""
+    results = []
+    for job in jobs:
+        run = stored[job.key]
+        rest = run.rest and partial(summary.Rest, *run.rest)
+        results.append(summary.Result(run.rows[0], run.workload, studyfile.series_of(job, shared), rest))
+    if baseline and baseline[0] == "start_at":  # the dates are what is compared, so they share one length
+        groups: list = [
+            (result.workload, job.labels["seed"]) for result, job in zip(results, jobs, strict=True)
+        ]
+    else:
+        groups = [summary.replicate(result, job.labels) for result, job in zip(results, jobs, strict=True)]
+    return [[figures] for figures in summary.on_common_windows(results, groups)]
+
+
+def _baseline(plan: Study, jobs: list[Job]) -> Baseline | None:
     """The axis and the label to compare with: a policy, or else a cluster or a parameter's value."""
     if plan.baseline is None:
         return None
     axes = ["policy", "cluster", *plan.parameters]
     known = [(axis, label) for axis in axes for label in dict.fromkeys(job.labels[axis] for job in jobs)]
-    found = [pair for pair in known if plan.baseline in (pair[1], dict([pair]))]
+    if isinstance(plan.baseline, dict):
+        wanted = {axis: studyfile.label(value) for axis, value in plan.baseline.items()}
+        found = [pair for pair in known if dict([pair]) == wanted]
+    else:
+        found = [pair for pair in known if pair[1] == studyfile.label(plan.baseline)]
     if len(found) > 1:
         raise InputError(
             f"the baseline could be of {found[0][0]} or {found[1][0]}; write it as {dict(found[:1])}"
@@ -164,23 +175,29 @@ def _baseline(plan: Study, jobs: list[Job]) -> tuple[str, Any] | None:
     return found[0]
 
 
-def _compare(table: pd.DataFrame, plan: Study, baseline: tuple[str, Any] | None, out: Path) -> None:
-    """Save paired savings against the baseline, and a plot of them."""
-    for stale in ("savings.csv", "savings.png"):
-        (out / stale).unlink(missing_ok=True)
-    if not baseline or table.empty:
-        return
+def _save_savings(table: pd.DataFrame, plan: Study, baseline: Baseline, files: OwnFiles) -> None:
+    """Save paired savings against the baseline, and a plot of them. Seeds and dates are the replicates."""
     axis, label = baseline
-    if not 0 < (table[axis] == label).mean() < 1:  # failures left nothing to compare
+    if table.empty or not 0 < (table[axis] == label).mean() < 1:  # failures left nothing to compare
         return
     if plan.measure not in table:
         raise unknown("measure", plan.measure, table.columns)
     from wattbook import plots
 
-    axes = ["workload", "cluster", "policy", *plan.parameters]
-    by = [name for name in axes if name != axis and table[name].nunique() > 1]
-    savings = studies.paired(table, plan.measure, label, by, axis)
-    storing.save_table(savings, out / "savings.csv")
-    title = f"Saving in {plan.measure} against {axis} {label} (%), with 95 % intervals"
-    table.attrs["savings"] = f"{title}\n{savings.to_string(float_format='{:.3g}'.format)}"
-    plots.save_savings(savings[:60], title, out / "savings.png")
+    over = [name for name in ("seed", "start_at") if name in table and name != axis]
+    axes = [name for name in ("workload", "cluster", "policy", *plan.parameters) if name not in [axis, *over]]
+    by = [name for name in axes if table[name].nunique() > 1]
+    found = savings.paired(table, plan.measure, label, by, axis, over)
+    if found.empty:
+        return
+    title = f"Saving in {plan.measure} against {axis} {label} (%)"
+    shown = found
+    if found["low"].notna().any():
+        title += ", with 95 % intervals"
+    else:
+        shown = found.drop(columns=["low", "high"])
+    table.attrs["savings"] = f"{title}\n{shown.to_string(float_format='{:.3g}'.format, na_rep='-')}"
+    with files.writing("savings.csv") as path:
+        storing.save_table(found, path)
+    with files.writing("savings.png") as path:
+        plots.save_savings(found[:60], title, path)

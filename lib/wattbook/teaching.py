@@ -51,10 +51,14 @@ def prepare(folder: Path) -> None:
 
 
 def _compile() -> None:
-    from wattbook.scheduling.policies import BUILT_IN
+    from wattbook.scheduling.catalogue import POLICIES
 
     month, wind = wb.generate_month(5, 1), wb.generate_wind(3, start="2015-05-01").power_w
-    runs = [wb.simulate(wb.generate_workload(scale=0.001), "eats", name) for name in BUILT_IN]
+    runs = [
+        wb.simulate(wb.generate_workload(scale=0.001), "eats", name)
+        for name, record in POLICIES.items()
+        if record.engine == "event"
+    ]
     runs += [
         wb.simulate(wb.generate_bags(5), "dvs", "edf-dvs"),
         wb.simulate(month, "wind", "cp-a", supply=wind),

@@ -17,8 +17,8 @@ SLOT_S = 300.0  # the step of a `usage` profile
 
 REQUIRED = ["submit", "duration", "cores"]
 NUMERIC = [*REQUIRED, "estimate", "memory", "storage", "deadline", "timeout", "priority"]
-NUMERIC += ["nodes", "release", "latency", "use", "use_estimate"]
-LABELS = ["job", "user"]
+NUMERIC += ["nodes", "release", "latency", "use", "use_estimate", "logged_wait"]
+LABELS = ["job", "user", "machine"]
 
 
 def check(tasks: pd.DataFrame, place: Callable[[int], str] = "task {}".format) -> None:
@@ -67,6 +67,11 @@ def column(tasks: pd.DataFrame, name: str, default: float | np.ndarray) -> np.nd
     return read_only(values if name in REQUIRED else np.where(np.isnan(values), default, values))
 
 
+def first_submission(tasks: pd.DataFrame) -> float:
+    """Where a run's window starts, and slots are counted from. 0 for an empty workload."""
+    return float(column(tasks, "submit", np.nan).min()) if len(tasks) else 0.0
+
+
 def read_only(values: np.ndarray) -> np.ndarray:
     """pandas hands out arrays that cannot be written to, so kernels are compiled for those alone."""
     view = values.view()
@@ -84,6 +89,16 @@ class Profiles(NamedTuple):
     def column(self) -> pd.api.extensions.ExtensionArray:
         """As a workload's `usage` column, without a copy."""
         return pd.arrays.ArrowExtensionArray(pa.LargeListArray.from_arrays(self.offsets, self.values))
+
+
+def demand(tasks: pd.DataFrame) -> Profiles | None:
+    """The cores that tasks really use, from `usage` or else `use`. None if they use just what they ask for."""
+    if "usage" in tasks:
+        return profiles(tasks)
+    if "use" not in tasks:
+        return None
+    use = column(tasks, "use", column(tasks, "cores", np.nan))
+    return Profiles(np.arange(len(tasks) + 1), use, MAX_SECONDS)  # one step, as long as any task
 
 
 def profiles(tasks: pd.DataFrame) -> Profiles:

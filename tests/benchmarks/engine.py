@@ -7,8 +7,7 @@ import simpy_model
 from timing import WATTBOOK, alone, best, process, row
 
 import wattbook as wb
-from cases import common_job, servers
-from wattbook.scheduling.policies import BUILT_IN
+from cases import POLICIES, common_job, servers
 
 
 def summary(tasks, cluster, policy, **options):
@@ -43,6 +42,6 @@ def tenfold(folder):
 
 def policies(folder):
     tasks, cluster = wb.datasets.google_tasks(), wb.read_cluster("eats")
-    for name in BUILT_IN:
+    for name in ["auto", *POLICIES]:
         (seconds,) = best(partial(summary, tasks, cluster, name))
         row(f"`{name}`, real Google tasks", seconds, f"{len(tasks) / seconds / 1e6:.2f} million tasks/s")

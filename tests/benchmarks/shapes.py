@@ -9,8 +9,7 @@ from engine import summary
 from timing import best, row
 
 import wattbook as wb
-from cases import common_job, servers
-from wattbook.scheduling.policies import BUILT_IN
+from cases import POLICIES, common_job, servers
 
 
 def dense_hour():
@@ -59,7 +58,7 @@ def sizes(folder):
         (wb.generate_workload(hours=6, scale=scale), wb.read_cluster("eats").resized(int(3000 * scale)))
         for scale in (0.1, 1, 10)
     ]
-    for name in BUILT_IN:
+    for name in ["auto", *POLICIES]:
         runs = [partial(summary, *case, name) for case in cases]
         runs[0]()
         small, usual, large = best(*runs, turns=1)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 
 import wattbook as wb
-from cases import jobs, seeds
+from cases import jobs, seeds, servers
 from wattbook import dvs
 
 VARIANTS = [f"{name}-{voltage}" for name in ("edf", "pshare") for voltage in ("dvs", "max", "min")]
@@ -156,7 +156,8 @@ def test_the_model():
 @pytest.mark.parametrize(
     ("tasks", "cluster", "message"),
     [
-        (EXAMPLE, "eats", "share their levels"),
+        (EXAMPLE, "eats", "cannot honour the cluster's switch_on_j"),
+        (EXAMPLE, servers(), "share their levels"),
         (EXAMPLE.drop(columns="deadline"), "dvs", "needs a deadline"),
         (EXAMPLE.assign(job=1), "dvs", "task 1 differs from the rest of its job"),
         (EXAMPLE.assign(submit=5), "dvs", "task 0 has its deadline before"),

@@ -79,12 +79,12 @@ def test_boot_timeout_and_switching_by_hand():
     assert (summary.transition_kwh * 3.6e6, summary.mean_wait_s) == pytest.approx((1400, 30))
 
 
-def test_compare_pads_with_resting_power():
+def test_compare_meters_a_shorter_run_on_while_its_servers_time_out():
     cluster = {
         "servers": [servers(1, sleep_w=10, speed=speed, idle_timeout_s=99)["servers"][0] for speed in (1, 2)]
     }
     table = wb.compare(jobs((0, 100, 4)), cluster, ["first-fit", lambda task, servers, state: 1])
-    assert list(table.total_kwh * 3.6e6) == pytest.approx([100 * 310, 50 * 310 + 50 * 20])
+    assert list(table.total_kwh * 3.6e6) == pytest.approx([100 * 310, 50 * 310 + 50 * 110])
     assert list(table.makespan_s) == [100, 50]
 
 

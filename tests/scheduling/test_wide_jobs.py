@@ -66,9 +66,7 @@ def test_wide_jobs_start_together_on_different_servers_and_pass_the_audit(name, 
     assert wb.audit(run.schedule, tasks, run.cluster) == []
     assert (parts[["start", "end"]].nunique() == 1).all(axis=None)
     assert parts.server.nunique().equals(parts.size())
-    assert run.accounts().total_kwh.sum() == pytest.approx(
-        run.summary().total_kwh * (len(parts) > 0), rel=1e-9
-    )
+    assert run.accounts().total_kwh.sum() == pytest.approx(run.summary().total_kwh, rel=1e-9)
 
 
 @pytest.mark.parametrize("compiled", [True, False])

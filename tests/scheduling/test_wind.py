@@ -30,6 +30,7 @@ def small_case(seed):
     )
     tasks["usage"] = [list(rng.integers(1, 50, count) / 64) for count in slots]
     tasks = tasks.assign(estimate=300 * rng.integers(1, 7, 60), use_estimate=rng.integers(1, 40, 60) / 64)
+    tasks.loc[0, "submit"] = 0  # slots are counted from the first submission
     return tasks, pd.Series(
         rng.choice([0, 1500, 2500, 5000], 10, p=[0.1, 0.2, 0.2, 0.5]).repeat(5), 600 * np.arange(50)
     )
@@ -122,7 +123,7 @@ def test_agrees_with_a_simple_implementation(method, seed):
 @given(seeds)
 def test_only_low_tasks_are_held_and_within_the_limit(method, seed):
     tasks, supply = small_case(seed)
-    tasks = tasks.assign(submit=tasks.submit + 70)
+    tasks = tasks.assign(submit=tasks.submit + 70 * (tasks.index > 0))
     # follow-wind keeps the limit even on a full cluster. The others then wait for room.
     cluster = CLUSTER if method == "follow-wind" else CLUSTER.resized(60)
     run = wb.simulate(tasks, cluster, method, supply=supply, max_delay_s=1900)

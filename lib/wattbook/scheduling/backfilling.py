@@ -95,9 +95,8 @@ def _reserve(
         row = books.running.items[i]
         if row >= 0:
             t = books.task[row]
-            expected = books.start[row] + min(
-                tasks.estimate[t] / servers[books.server[row]].speed, tasks.timeout[t]
-            )
+            speed = books.speed[row] if len(books.speed) else 1.0
+            expected = books.start[row] + min(tasks.estimate[t] / speed, tasks.timeout[t])
             heap.push(plan.endings, max(expected, now), row)
     shadow = now
     while heap.size(plan.endings) and (ready < parts or heap.first(plan.endings) <= shadow):

@@ -1,9 +1,6 @@
 """Compiling the engine and policies against one signature, so that the engine is compiled only once."""
 
-import dis
-import hashlib
 import inspect
-import marshal
 import re
 import types
 from collections.abc import Callable
@@ -11,29 +8,34 @@ from functools import cache
 from typing import Any
 
 import numba
-import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from wattbook.errors import PolicyError, unknown
 from wattbook.jit import kernel
-from wattbook.scheduling import engine
-from wattbook.scheduling.interface import MODULE, SERVER, TASK
+from wattbook.scheduling import engine, inspecting
+from wattbook.scheduling.interface import GROUP, MODULE, SERVER, TALLY, TASK
+from wattbook.scheduling.record import Policy
+from wattbook.stopping import StoppableCompiler
 
 MUST_RETURN = "must return a server's number or wb.WAIT on every path"
 UNCOMPILED = "pass compiled=False (--no-compile)"
-FIELDS = [name for record in (TASK, SERVER, MODULE) for name in record.names or ()]
-_compiled: dict[str, Any] = {}
+FIELDS = [name for record in (TASK, SERVER, MODULE, GROUP, TALLY) for name in record.names or ()]
+_compiled: dict[tuple, Any] = {}
 _engines: dict[tuple, tuple[Callable, Any]] = {}
 
 
-def compiled_run(choose: Callable, name: str, arguments: tuple) -> Callable[[], int]:
+def compiled_run(policy: Policy, arguments: tuple) -> Callable[[], int]:
     """The engine with this policy, ready to run on the arguments of `engine.run` that follow `choose`."""
     kinds = tuple(map(type, arguments))  # these settle every array's type, which takes long to work out
     if kinds not in _engines:
         _engines[kinds] = _engine(arguments)
     entry, signature = _engines[kinds]
-    policy = _library(choose, signature) if _is_ours(choose) else _users(choose, name, signature)
-    return lambda: entry(policy, *arguments)
+    if inspecting.is_users(policy.choose):
+        choose = _users(policy, signature)
+    else:
+        choose = _library(_given_its_settings(policy.choose), signature)
+    return lambda: entry(choose, *arguments)
 
 
 def _engine(arguments: tuple) -> tuple[Callable, Any]:
@@ -54,23 +56,31 @@ def _library(function: Callable, signature: Any) -> Any:
     return kernel(function, signature, _nrt=False)
 
 
-def _is_ours(function: Callable) -> bool:
-    return (function.__module__ or "").startswith("wattbook.")
+@cache
+def _given_its_settings(choose: Callable) -> Callable:
+    """A built-in as a function of three arguments. Its further parameters must be in alphabetical order."""
+    count = len(inspecting.parameters(choose))
+    if not count:
+        return choose
+
+    def with_settings(task: Any, servers: Any, state: Any) -> int:
+        return choose(task, servers, state, *to_fixed_tuple(state.settings, count))
+
+    with_settings.__qualname__ = f"{choose.__name__}_with_settings"  # names its own file in the cache
+    return with_settings
 
 
-def _is_helper(value: Any) -> bool:
-    return isinstance(value, types.FunctionType) and not (value.__module__ or "").startswith(
-        ("wattbook.", "numpy")
-    )
-
-
-def _users(choose: Callable, name: str, signature: Any) -> Any:
-    if not isinstance(choose, types.FunctionType) or choose.__code__.co_argcount != 3:
+def _users(policy: Policy, signature: Any) -> Any:
+    choose, name = policy.choose, policy.name
+    if not isinstance(choose, types.FunctionType) or choose.__code__.co_argcount < 3:
         raise PolicyError(f"policy {name} must be a plain function of (task, servers, state)")
-    key = fingerprint(choose)
+    call = _call_with_settings(policy)
+    key = inspecting.fingerprint(choose), call
     if key not in _compiled:
         try:
             compiled = _with_helpers(choose, {})
+            if call:
+                compiled = numba.njit(nogil=True)(eval(call, {"choose": compiled}))
             compiled.compile(signature.args)
             returned = compiled.nopython_signatures[0].return_type
             if returned == numba.none:  # it either forgets to return or always raises: running it tells which
@@ -103,52 +113,60 @@ def _never_answering(choose: Callable) -> Callable:
     return policy
 
 
+def _call_with_settings(policy: Policy) -> str:
+    """The source of a function that hands a user's policy its settings, or nothing if it has no parameters for them.
+
+    The values are read from ``state.settings`` as the run goes, so that trying another compiles nothing.
+    """
+    parameters = inspecting.parameters(policy.choose)
+    if not parameters:
+        return ""
+    arguments = [
+        f"{name}={type(value).__name__}(state.settings[{place}])"
+        for place, (name, value) in enumerate(policy.numbers().items())
+        if name in parameters
+    ]
+    return f"lambda task, servers, state: choose(task, servers, state, {', '.join(arguments)})"
+
+
 def _with_helpers(function: types.FunctionType, done: dict) -> Any:
-    """Compile a user's function, with bounds checks, and every plain function that it calls."""
+    """Compile a user's function, with bounds checks, and every function of the user's that it calls."""
     if function not in done:
-        for step in dis.get_instructions(function):
-            if step.opname == "STORE_ATTR" and step.argval not in ("label", "tag", "pick"):
-                raise PolicyError(
-                    f"{function.__name__} sets {step.argval}, but the engine keeps the books: write only to state.notes"
-                )
         scope = dict(function.__globals__)
         cells = tuple(types.CellType(cell.cell_contents) for cell in function.__closure__ or ())
         copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
-        done[function] = numba.njit(nogil=True, boundscheck=True)(copy)
-        scope.update(
-            {n: _with_helpers(scope[n], done) for n in _names(function.__code__) if _is_helper(scope.get(n))}
-        )
+        done[function] = numba.njit(nogil=True, boundscheck=True, pipeline_class=StoppableCompiler)(copy)
+        mentioned = list(inspecting.attributes_in(function))
+        for name, value in inspecting.globals_in(function).items():
+            scope[name] = _compilable(value, mentioned, done)
         for cell in cells:
-            if _is_helper(cell.cell_contents):
-                cell.cell_contents = _with_helpers(cell.cell_contents, done)
+            cell.cell_contents = _compilable(cell.cell_contents, mentioned, done)
     return done[function]
 
 
-def _names(code: types.CodeType) -> list[str]:
-    inner = (name for const in code.co_consts if isinstance(const, types.CodeType) for name in _names(const))
-    return [*code.co_names, *inner]
+def _compilable(value: Any, mentioned: list[str], done: dict) -> Any:
+    """A user's function compiled, or a copy of a user's module with the mentioned functions compiled."""
+    source = inspecting.plain(value)
+    if isinstance(source, types.FunctionType) and inspecting.is_users(source):
+        return _with_helpers(source, done)
+    if inspect.ismodule(value) and inspecting.is_users(value):
+        copy = types.ModuleType(value.__name__)
+        for name in vars(value).keys() & mentioned:
+            others = [other for other in mentioned if other != name]
+            setattr(copy, name, _compilable(vars(value)[name], others, done))
+        return copy
+    return value
 
 
-def fingerprint(value: Any, within: tuple = (), names: tuple[str, ...] = ()) -> str:
-    """A digest of a function's code and of every value that compiling would freeze into it."""
-    value = getattr(value, "py_func", value)
-    if any(value is outer for outer in within):
-        return "itself"
-    if _is_helper(value):
-        used = tuple(_names(value.__code__))
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
-        frozen = [value.__globals__.get(name) for name in used] + cells + list(value.__defaults__ or ())
-        code = marshal.dumps(value.__code__.replace(co_filename="", co_firstlineno=1), 2).hex()
-        text = code + "".join(fingerprint(item, (*within, value), used) for item in frozen)
-    elif inspect.ismodule(value) and value.__name__.split(".")[0] not in ("wattbook", "numpy", "math"):
-        text = "".join(fingerprint(vars(value).get(name), (*within, value), names) for name in names)
-    elif isinstance(value, np.ndarray):
-        text = f"{value.dtype}{value.shape}{value.tobytes().hex()}"
-    elif isinstance(value, tuple | list):
-        text = "".join(fingerprint(item, within, names) for item in value)
-    else:
-        text = getattr(value, "__qualname__", None) or getattr(value, "__name__", None) or repr(value)
-    return hashlib.sha256(text.encode()).hexdigest()
+def refuse_writing(choose: Any) -> None:
+    """Raise if a user's function, or a helper, sets a field that the engine keeps."""
+    kept = set(FIELDS) - {"label", "tag", "pick"}
+    for function in inspecting.reachable(choose):
+        if isinstance(function, types.FunctionType) and inspecting.is_users(function):
+            for field in kept.intersection(inspecting.operands(function.__code__, "STORE_ATTR")):
+                raise PolicyError(
+                    f"{function.__name__} sets {field}, but the engine keeps the books: write only to state.notes"
+                )
 
 
 def _cause(error: Exception) -> str:

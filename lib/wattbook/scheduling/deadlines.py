@@ -4,17 +4,20 @@ From the slides of Kim, Buyya and Kim (2007), doi:10.1109/CCGRID.2007.85. A proc
 task joins it or finishes there. Work is in seconds at full speed.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from wattbook import dvs, workload
+from wattbook import dvs, stopping, workload
 from wattbook.cluster import Cluster
 from wattbook.dvs import ROUNDING
 from wattbook.errors import InputError
 from wattbook.jit import inlined, kernel
-from wattbook.schedule import COMPLETED, REJECTED, Schedule, outcome_table
+from wattbook.schedule import COMPLETED, REJECTED, Schedule, always_awake, outcome_table
+from wattbook.scheduling.record import Policy
+from wattbook.stopping import stop_if_asked
 
 ROW = np.dtype(
     [("task", "i4"), ("server", "i4"), ("start", "f8"), ("end", "f8"), ("cores", "f8"), ("speed", "f8")]
@@ -41,26 +44,24 @@ class Rules(NamedTuple):
 
 
 def schedule(
-    tasks: pd.DataFrame,
-    cluster: Cluster,
-    *,
-    shared: bool,
-    voltage: str,
-    longest_first: bool = False,
-    work_value: float = np.inf,
-    job_value: float = 0.0,
-    seed: int = 0,
+    tasks: pd.DataFrame, cluster: Cluster, policy: Policy, *, awake: str = "always", seed: int = 0
 ) -> Schedule:
     """Slide 17: each task of a job goes where it adds the least energy, and a job runs whole or not at all.
 
-    `voltage` is ``"dvs"`` for every level, or ``"max"`` or ``"min"`` for one. Beyond the slides, ``"mix"``
-    switches between two levels to run at just the speed needed, `longest_first` places a job's tasks in that
-    order, and a job is rejected if it adds more energy than it is worth: `work_value` times its own work, plus
-    `job_value` times the mean work of the jobs so far, both at the top voltage. Nothing here is random.
+    The policy's rule `voltage` is ``"dvs"`` for every level, or ``"max"`` or ``"min"`` for one. Beyond the slides,
+    ``"mix"`` switches between two levels to run at just the speed needed, the setting `longest_first` places a
+    job's tasks in that order, and a job is rejected if it adds more energy than it is worth: `work_value` times
+    its own work, plus `job_value` times the mean work of the jobs so far, both at the top voltage.
+    The processors are always on, and nothing here is random.
     """
-    rules, job = _rules(cluster, shared, voltage, work_value, job_value), _jobs(tasks)
+    if not isinstance(awake, str) or awake != "always":
+        raise InputError(f"{policy.name} keeps its processors on, so awake can only be 'always'")
+    settings = dict(policy.settings)
+    longest_first = settings.pop("longest_first")
+    rules = _rules(cluster, **policy.rules, **settings)
+    job = _jobs(tasks)
     submit, work, due = (workload.column(tasks, name, np.nan) for name in ("submit", "duration", "deadline"))
-    origin = float(submit.min()) if len(tasks) else 0.0  # times near zero keep their precision
+    origin = workload.first_submission(tasks)  # times near zero keep their precision
     order = np.lexsort((-work, job, submit) if longest_first else (job, submit))
     firsts = np.append(np.flatnonzero(np.diff(job[order], prepend=-1)), len(order))
     columns = order, firsts, submit[order] - origin, work[order], due[order] - origin
@@ -68,19 +69,19 @@ def schedule(
     depth, room, count = 16, 4 * len(tasks), -1
     while not 0 <= count <= room:  # the longest queue and the number of rows are found by trying
         depth, room = (4 * depth, room) if count == -2 else (depth, max(room, count))
-        rows, accepted = np.empty(room, ROW), np.zeros(len(tasks), bool)
+        rows, accepted = np.empty(room, ROW).view(np.recarray), np.zeros(len(tasks), bool)
         queues, sizes = np.empty((2, cluster.size + 1, depth, 3)), np.zeros((2, cluster.size + 1), np.int64)
-        since, notes = np.zeros(cluster.size), np.zeros(cluster.size, NOTE)
-        count = _admit(*columns, rules, queues, sizes, since, notes, rows, accepted)
+        since, notes = np.zeros(cluster.size), np.zeros(cluster.size, NOTE).view(np.recarray)
+        count = stopping.run(partial(_admit, *columns, rules, queues, sizes, since, notes, rows, accepted))
 
     placements = pd.DataFrame(rows[:count])
     placements[["start", "end"]] += origin
     started = np.where(accepted & (work == 0), submit, np.nan)
     np.fmin.at(started, rows["task"][:count], placements.start.to_numpy())
     outcomes = outcome_table(np.where(accepted, COMPLETED, REJECTED), started - submit)
-    states = pd.DataFrame({"server": range(cluster.size), "wake": -np.inf, "ready": -np.inf, "sleep": np.inf})
+    states = always_awake(cluster.size)
     end = max(placements.end.to_numpy().max(initial=origin), submit[accepted].max(initial=origin))
-    return Schedule(placements, states, outcomes, origin, float(end))
+    return Schedule(placements, states, outcomes, origin, float(end), obeys=frozenset(["job"]))
 
 
 def _rules(cluster: Cluster, shared: bool, voltage: str, work_value: float, job_value: float) -> Rules:
@@ -102,11 +103,6 @@ def _rules(cluster: Cluster, shared: bool, voltage: str, work_value: float, job_
 
 def _jobs(tasks: pd.DataFrame) -> np.ndarray:
     """Each task's job, numbered by first appearance. A task without one is a job of its own."""
-    workload.check(tasks)
-    if "deadline" not in tasks or tasks["deadline"].isna().any():
-        raise InputError(
-            "a DVS policy needs a deadline for every task, as a time on the same clock as submit"
-        )
     job, own = pd.factorize(tasks["job"])[0] if "job" in tasks else -1, np.arange(len(tasks))
     _, first, job = np.unique(np.where(job < 0, ~own, job), return_index=True, return_inverse=True)
     submit, due, first = tasks["submit"].to_numpy(), tasks["deadline"].to_numpy(), first[job]
@@ -317,6 +313,7 @@ def _admit_all(
     held, trial, held_size, trial_size = queues[0], queues[1], sizes[0], sizes[1]
     count, offered = 0, 0.0
     for job in range(len(firsts)):
+        stop_if_asked()
         last = job == len(firsts) - 1
         now, deadline = (np.inf, np.inf) if last else (submit[firsts[job]], due[firsts[job]])
         for k in range(len(since)):
@@ -343,6 +340,7 @@ def _admit_all(
             offered += work[t]
         best, over = 0, -rules.job_value * offered / (job + 1)
         for t in range(firsts[job], firsts[job + 1]):
+            stop_if_asked()
             if work[t] == 0:
                 continue
             best = _cheapest(trial, trial_size, now, work[t], deadline, rules, notes)

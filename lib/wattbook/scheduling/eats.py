@@ -23,8 +23,10 @@ def classify(run_time: Numbers, end_time: Numbers) -> tuple[Numbers, Numbers]:
 
 
 @inlined
-def _label(task: Record, slot_s: float) -> float:
-    alpha, beta = classify(task.estimate / slot_s, (task.now + task.estimate) / slot_s)
+def _label(task: Record, slot_s: float, state: State) -> float:
+    """Eq. 18 as one number. Slots are counted from the first submission."""
+    end_s = task.now - state.origin + task.estimate
+    alpha, beta = classify(task.estimate / slot_s, end_s / slot_s)
     return alpha + 64 * beta
 
 
@@ -89,12 +91,14 @@ def _least_j(task: Record, kind: Record) -> float:
 
 
 @jitable
-def eats(task: Record, servers: np.recarray, state: State) -> int:
+def eats(
+    task: Record, servers: np.recarray, state: State, classify: float = True, slot_s: float = 60.0
+) -> int:
     """Algorithm 1: the least marginal energy among servers with the task's label and sleeping servers.
 
     With neither, the cheapest awake server with room. Looks at every awake server and every kind.
     """
-    label = task.label = _label(task, state.settings[0]) if state.settings[1] else 0.0
+    label = task.label = _label(task, slot_s, state) if classify else 0.0
     best, least = _cheapest_awake(task, label, servers, state)
     for g in range(len(state.groups)):
         group = state.groups[g]
@@ -133,7 +137,7 @@ def _share_busy(module: Record) -> float:
 
 
 @jitable
-def tech_1(task: Record, servers: np.recarray, state: State) -> int:
+def tech_1(task: Record, servers: np.recarray, state: State, wake: float = RANDOM) -> int:
     """In the least loaded module that has room, the first awake server, or else a sleeping one."""
     tried = (-1.0, -1)
     for _ in range(len(state.modules)):
@@ -144,21 +148,29 @@ def tech_1(task: Record, servers: np.recarray, state: State) -> int:
         tried, m = least, least[1]
         s = search(AWAKE, state.groups[state.modules[m].first_group].first, task, servers, state)
         if s == WAIT or servers[s].module != m:
-            s = _wake(m, state.settings[0], task, servers, state)
+            s = _wake(m, wake, task, servers, state)
         if s != WAIT:
             return s
     return WAIT
 
 
 @jitable
-def tech_2(task: Record, servers: np.recarray, state: State) -> int:
+def tech_2(
+    task: Record,
+    servers: np.recarray,
+    state: State,
+    slot_s: float = 60.0,
+    spread: float = False,
+    wake: float = RANDOM,
+) -> int:
     """A server with the task's label, spread over modules; without one, any awake server with room.
 
     The first labelled server with room is used. Otherwise one is woken in the module that runs the fewest
     tasks of that label. With the setting `spread`, that module comes first even if another has room.
     """
-    rule, label, spread = state.settings[0], _label(task, state.settings[1]), state.settings[2]
-    modules, matching, task.label = state.modules, WAIT, label
+    label = task.label = _label(task, slot_s, state)
+    modules = state.modules
+    matching = WAIT
     for m in range(len(modules)):
         modules[m].tag, modules[m].pick = 0, WAIT
     for slot in range(state.tally[0].awake):
@@ -176,7 +188,7 @@ def tech_2(task: Record, servers: np.recarray, state: State) -> int:
         for other in range(len(modules)):
             if (modules[other].tag, _share_busy(modules[other])) < (modules[m].tag, _share_busy(modules[m])):
                 m = other
-        s = modules[m].pick if modules[m].pick != WAIT else _wake(m, rule, task, servers, state)
+        s = modules[m].pick if modules[m].pick != WAIT else _wake(m, wake, task, servers, state)
         if s != WAIT:
             return s
         modules[m].tag = np.inf

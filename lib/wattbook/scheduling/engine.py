@@ -22,6 +22,7 @@ from wattbook.scheduling.placing import (
     finish,
     start,
 )
+from wattbook.stopping import stop_if_asked
 
 
 class Plan(NamedTuple):
@@ -71,6 +72,7 @@ def run(
         # Offer the head of the queue until it has to wait, and then each newcomer that would go before it.
         offer.now, blocked = now, False
         while True:
+            stop_if_asked()
             from_queue = heap.size(queue) > 0 and not blocked
             if from_queue:
                 place = queue.items[1]

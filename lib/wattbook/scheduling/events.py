@@ -1,24 +1,27 @@
 """From a workload, a cluster and a policy to a schedule: the plain Python front of the event engine."""
 
+import inspect
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from wattbook import workload
+from wattbook import jit, stopping, workload
 from wattbook.cluster import Cluster
-from wattbook.errors import InputError, PolicyError, unknown
+from wattbook.errors import InputError, PolicyError, line_in, unknown
 from wattbook.schedule import Schedule, outcome_table, table
-from wattbook.scheduling import backfilling, engine, heap, interface, placing
-from wattbook.scheduling.compiling import MUST_RETURN, UNCOMPILED, compiled_run
+from wattbook.scheduling import backfilling, engine, heap, inspecting, interface, placing
+from wattbook.scheduling.compiling import MUST_RETURN, UNCOMPILED, compiled_run, refuse_writing
 from wattbook.scheduling.fleet import STINT, Fleet, grains
-from wattbook.scheduling.policies import Policy, line_in
+from wattbook.scheduling.record import Policy
 from wattbook.workload import read_only
 
 QUEUES = ["fifo", "priority", "easy"]
 RESOURCES = ["cores", "memory", "storage"]
+QUICK = 5_000_000  # tasks times servers that any built-in gets through in a fraction of a second
 Awake: TypeAlias = str | pd.DataFrame
 
 
@@ -35,29 +38,30 @@ def schedule(
     compiled: bool = True,
 ) -> Schedule:
     """Run the engine. `wattbook.simulate` describes the options."""
-    workload.check(tasks)
     if queue not in QUEUES:
         raise unknown("queue", queue, QUEUES)
-    if queue_limit is not None and not (queue_limit >= 0 and queue_limit % 1 == 0):
-        raise InputError(f"queue_limit must be a whole number, zero or more, not {queue_limit}")
-    servers, state = interface.prepare(cluster.hardware(), policy.settings)
-    columns, plan = _columns(tasks, servers, queue, seed), _plan(awake, ranking, len(servers))
+    if queue_limit is not None and not (
+        isinstance(queue_limit, Real) and queue_limit >= 0 and queue_limit % 1 == 0
+    ):
+        raise InputError(f"queue_limit must be a whole number, zero or more, not {queue_limit!r}")
+    origin = workload.first_submission(tasks)
+    servers, state = interface.prepare(cluster.hardware(), list(policy.numbers().values()), origin)
+    columns = _columns(tasks, servers, queue, seed)
+    plan = _plan(awake, ranking, len(servers))
     if len(plan.times):
-        servers.open, state.groups.spare = False, 0
+        servers.open = False
+        state.groups.spare = 0
     rows = int(columns.parts.sum())
     workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
     boots = int(np.diff(plan.counts, prepend=0).clip(0).sum())
     wakings = boots if len(plan.times) else rows
     stints = np.empty(wakings, STINT).view(np.recarray)
     fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
-    books, limit = (
-        placing.open_books(columns, rows, len(servers), boots),
-        len(tasks) if queue_limit is None else int(queue_limit),
-    )
+    books = placing.open_books(columns, rows, servers, boots)
+    limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
     easy = backfilling.prepare(servers, rows) if queue == "easy" else None
-    _run(policy, compiled, (columns, plan, limit, easy, fleet, books))
-    made = _tables(columns, fleet, books, on_demand=not len(plan.times))
-    return replace(made, usage=workload.profiles(tasks)) if "usage" in tasks else made
+    _run(policy, compiled and not jit.DISABLED, (columns, plan, limit, easy, fleet, books))
+    return replace(_tables(columns, fleet, books, origin), usage=workload.demand(tasks))
 
 
 def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -> placing.Tasks:
@@ -71,7 +75,7 @@ def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -
         "timeout": np.inf,
     }
     given |= {name: workload.column(tasks, name, default) for name, default in defaults.items()}
-    parts = _parts([given[name] for name in RESOURCES], workload.column(tasks, "nodes", 1), servers)
+    parts = _parts([given[name] for name in RESOURCES], workload.column(tasks, "nodes", 0), servers)
     if parts.max(initial=1) > 1:
         given |= {name: given[name] / np.maximum(parts, 1) for name in RESOURCES}
     release = given["submit"]
@@ -94,7 +98,11 @@ def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -
 
 
 def _parts(requests: list[np.ndarray], nodes: np.ndarray, servers: np.recarray) -> np.ndarray:
-    """Over how many servers each task is split: its `nodes`, or as few as hold its cores. 0 if it can never fit."""
+    """Over how many servers each task is split, or 0 if it can never fit.
+
+    That is its `nodes`, or as few as hold its cores. One that is wider than a server, and states no `nodes`,
+    takes more servers if its memory or storage needs them.
+    """
     sizes = np.column_stack([servers[name] for name in RESOURCES])
     most = [values.max(initial=0) for values in requests]
     if nodes.max(initial=1) <= 1 and (sizes >= most).all(axis=1).any():
@@ -104,9 +112,15 @@ def _parts(requests: list[np.ndarray], nodes: np.ndarray, servers: np.recarray) 
     for size in sizes[::-1]:
         if not len(open_):
             break
-        needed = np.maximum(np.ceil(requests[0][open_] / size[0] - 1e-9), np.ceil(nodes[open_])).clip(1)
+        asked = [values[open_] for values in requests]
+        by_cores, *by_others = (
+            np.ceil(values / room - 1e-9) for values, room in zip(asked, size, strict=True)
+        )
+        needed = np.maximum(by_cores, np.ceil(nodes[open_])).clip(1)
+        free_to_spread = (by_cores > 1) & (nodes[open_] == 0)
+        needed = np.where(free_to_spread, np.maximum.reduce([needed, *by_others]), needed)
         fit = np.logical_and.reduce(
-            [grains(values[open_] / needed) <= room for values, room in zip(requests, size, strict=True)]
+            [grains(values / needed) <= room for values, room in zip(asked, size, strict=True)]
         )
         if fit.any():
             fit &= needed <= counts[(sizes >= size).all(axis=1)].sum()
@@ -122,6 +136,8 @@ def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
     if not isinstance(awake, pd.DataFrame):
         if awake not in ("on-demand", "always"):
             raise unknown("awake plan", awake, ["on-demand", "always"])
+        if ranking is not None and awake == "on-demand":
+            raise InputError("ranking orders the servers for scaling patterns, so give it with awake")
         steps = int(awake == "always")
         return engine.Plan(np.full(steps, -np.inf), np.full(steps, size, np.int64), order)
     if awake.empty or not {"n", "start"} <= set(awake):
@@ -129,8 +145,10 @@ def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
     times, counts = np.array(awake["start"], float), np.array(awake["n"], float)
     if not np.isin(counts, np.arange(size + 1)).all():
         raise InputError(f"each pattern's n must be a whole number from 0 to the cluster's {size} servers")
-    if not ((times >= 0).all() and np.isfinite(times).all() and (np.diff(times) > 0).all()):
-        raise InputError("the patterns' starts must be seconds that rise")
+    if not ((times[1:] >= 0).all() and np.isfinite(times).all() and (np.diff(times) > 0).all()):
+        raise InputError(
+            "the patterns' starts must be seconds that rise, and none but the first may fall before 0"
+        )
     if "end" in awake and not np.allclose(awake["end"].iloc[:-1], times[1:], rtol=0):
         raise InputError("each pattern must end where the next one starts")
     times[:1] = -np.inf  # the first pattern is in force from the outset
@@ -138,18 +156,29 @@ def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
 
 
 def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
-    *_, fleet, books = arguments
+    tasks, _, _, easy, fleet, books = arguments
+    is_users = inspecting.is_users(policy.choose)
+    parameters = inspecting.parameters(policy.choose)
+    if is_users:
+        refuse_writing(policy.choose)
+    for name, default in parameters.items():
+        if default is inspect.Parameter.empty and name not in policy.settings:
+            raise PolicyError(f"policy {policy.name} needs its setting {name}, as in wb.policy(f, {name}=1)")
     if compiled:
-        run = compiled_run(policy.choose, policy.name, arguments)
+        run = compiled_run(policy, arguments)
+        # Making a run stoppable takes a tenth of a small one's time, so those that surely end at once go without.
+        if is_users or easy or len(tasks.submit) * len(fleet.servers) > QUICK:
+            run = partial(stopping.run, run)
     else:
-        run = partial(engine.run, partial(_whole_number, policy), *arguments)
+        settings = {name: value for name, value in policy.numbers().items() if name in parameters}
+        run = partial(engine.run, partial(_whole_number, policy, settings), *arguments)
     task = books.offer[0]
     try:
         status = run()
-    except PolicyError:
+    except (PolicyError, MemoryError, stopping.Stopped):
         raise
     except Exception as error:
-        line = line_in(policy.choose.__code__.co_filename, error)
+        line = line_in(policy.choose.__code__.co_filename, error) if inspect.isfunction(policy.choose) else ""
         hint = f". To see the line, {UNCOMPILED}" if compiled else ""
         raise PolicyError(
             f"policy {policy.name}{line} raised {type(error).__name__}: {error} (task {task.number}, {task.now:g} s){hint}"
@@ -173,8 +202,8 @@ def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
         )
 
 
-def _whole_number(policy: Policy, *arguments: object) -> int:
-    s = policy.choose(*arguments)
+def _whole_number(policy: Policy, settings: dict[str, float], *arguments: object) -> int:
+    s = policy.choose(*arguments, **settings)
     if isinstance(s, bool) or not isinstance(s, int | np.integer):
         raise PolicyError(
             f"policy {policy.name} {MUST_RETURN}, not {'the server itself' if isinstance(s, np.void) else repr(s)}"
@@ -182,17 +211,11 @@ def _whole_number(policy: Policy, *arguments: object) -> int:
     return int(s)
 
 
-def _tables(tasks: placing.Tasks, fleet: Fleet, books: placing.Books, on_demand: bool) -> Schedule:
+def _tables(tasks: placing.Tasks, fleet: Fleet, books: placing.Books, start: float) -> Schedule:
     rows = {name: getattr(books, name)[: books.rows[0]] for name in ("task", "server", "start", "end")}
     rows["cores"] = tasks.cores[rows["task"]]
-    if (fleet.servers.speed != 1).any():
-        speed = pd.Series(fleet.servers.speed[rows["server"]])
-        rows["speed"] = (
-            speed.groupby(rows["task"]).transform("min") if tasks.parts.max() > 1 else speed
-        ).to_numpy()
-    start = float(tasks.submit.min()) if len(tasks.submit) else 0.0
+    if len(books.speed):
+        rows["speed"] = books.speed[: books.rows[0]]
     end = float(max(rows["end"].max(initial=start), tasks.submit[tasks.duration == 0].max(initial=start)))
     states = {name: fleet.stints[name][: fleet.wakings[0]].copy() for name in STINT.names or ()}
-    if on_demand:
-        states["sleep"] = np.minimum(states["sleep"], end)
     return Schedule(table(rows), table(states), outcome_table(books.outcome, books.wait), start, end)

@@ -8,7 +8,8 @@ The constants were chosen on generated tasks under the wind of May 2014.
 import numpy as np
 
 from wattbook.jit import inlined, kernel
-from wattbook.scheduling.slots import BLOCK, with_room
+from wattbook.scheduling.slots import BLOCK, MARGIN, slide, with_room
+from wattbook.stopping import stop_if_asked
 from wattbook.workload import Profiles
 
 SIGMAS = 3.0
@@ -37,16 +38,24 @@ def place(
     """Fill in each task's server and starting slot, which is its `latest` at the most.
 
     A task that may wait does so if it would wake a machine that the wind cannot run, or a second machine in
-    one slot: waking them all as the wind returns leaves long tasks strewn over them. `measured[m, now]` is the
-    sum, and the sum of squares, of what the tasks still on a machine used in the slot before.
+    one slot: waking them all as the wind returns leaves long tasks strewn over them. `measured[:, m, at]` is the
+    sum, and the sum of squares, of what the tasks still on a machine used in the slot before the present one.
     """
-    size, arrived, held, used = len(measured), 0, 0, 0
+    size, arrived, held, used = measured.shape[1], 0, 0, 0
     waiting, busy_until = np.empty(len(order), np.int64), np.zeros(size, np.int64)
     room, use, variance = np.full((size // BLOCK + 1) * BLOCK, cores), np.zeros(size), np.zeros(size)
     ceilings = np.zeros(len(room) // BLOCK)
-    for now in range(latest.max() + 1 if len(order) else 0):
+    now = -1
+    oldest = 0  # the slot at place 0 of `measured`
+    while held or arrived < len(order):
+        now = now + 1 if held else slot[order[arrived]]
+        if now - oldest >= MARGIN:
+            slide(measured, used, now - oldest)
+            oldest = now
+        at = now - oldest
         for m in range(used):
-            use[m], variance[m] = measured[m, now, 0], WANDER**2 * measured[m, now, 1]
+            use[m] = measured[0, m, at]
+            variance[m] = WANDER**2 * measured[1, m, at]
             room[m] = _room(use[m], variance[m], cores)
         before = active = (busy_until > now).sum()
         ceilings[:] = np.inf
@@ -55,6 +64,7 @@ def place(
         for may_wait in (False, True):
             count, held = held, 0
             for t in waiting[:count]:
+                stop_if_asked()
                 need, m = SKEW * predicted[t], size
                 if (latest[t] > now) == may_wait:
                     m = with_room(room, ceilings, 0, size, min(need, cores))
@@ -74,8 +84,8 @@ def place(
                     continue
                 profile = usage.values[usage.offsets[t] : usage.offsets[t + 1]]
                 for i in range(len(profile) - 1):
-                    measured[m, now + i + 1, 0] += profile[i]
-                    measured[m, now + i + 1, 1] += np.float64(profile[i]) ** 2
+                    measured[0, m, at + i + 1] += profile[i]
+                    measured[1, m, at + i + 1] += np.float64(profile[i]) ** 2
                 use[m], variance[m], active = (
                     use[m] + need,
                     variance[m] + need**2,

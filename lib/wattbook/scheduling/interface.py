@@ -42,6 +42,7 @@ BY_NUMBER, BY_EFFICIENCY, AWAKE, AWAKE_BY_EFFICIENCY, ASLEEP, ASLEEP_BY_SIZE = r
 class State(NamedTuple):
     """The data centre beyond its servers. `notes` is the policy's own: 64 floats that start at zero.
 
+    `origin` is the time of the first submission, and `settings` holds the policy's in alphabetical order.
     `labels` runs beside the list of awake servers, for policies that classify them. An empty server has 0,
     and then takes the ``task.label`` that the policy gave to its first task.
     """
@@ -50,6 +51,7 @@ class State(NamedTuple):
     groups: np.recarray
     notes: np.ndarray
     settings: np.ndarray
+    origin: float
     curves: np.ndarray
     plant: Plant
     tally: np.recarray
@@ -59,7 +61,7 @@ class State(NamedTuple):
     orders: np.ndarray
 
 
-def prepare(hardware: Hardware, settings: tuple[float, ...]) -> tuple[np.recarray, State]:
+def prepare(hardware: Hardware, settings: list[float], origin: float) -> tuple[np.recarray, State]:
     """The servers, all asleep and empty, and the state that goes with them."""
     spec, count = hardware.servers, len(hardware.servers)
     servers = np.zeros(count, SERVER).view(np.recarray)
@@ -91,6 +93,7 @@ def prepare(hardware: Hardware, settings: tuple[float, ...]) -> tuple[np.recarra
         groups=groups,
         notes=np.zeros(64),
         settings=np.array(settings, float),
+        origin=origin,
         curves=hardware.curves,
         plant=hardware.plant,
         tally=np.zeros(1, TALLY).view(np.recarray),

@@ -35,7 +35,10 @@ class Tasks(NamedTuple):
 
 
 class Books(NamedTuple):
-    """What a run writes. `offer[0]` is the task that the policy sees, and `rows[0]` counts the placements."""
+    """What a run writes. `offer[0]` is the task that the policy sees, and `rows[0]` counts the placements.
+
+    `speed` is that of each placement's slowest part. It is empty where every server has speed 1.
+    """
 
     offer: np.recarray
     chosen: np.ndarray
@@ -46,18 +49,19 @@ class Books(NamedTuple):
     server: np.ndarray
     start: np.ndarray
     end: np.ndarray
+    speed: np.ndarray
     outcome: np.ndarray
     wait: np.ndarray
 
 
-def open_books(tasks: Tasks, rows: int, servers: int, boots: int) -> Books:
+def open_books(tasks: Tasks, rows: int, servers: np.recarray, boots: int) -> Books:
     """Books in which every task is rejected until it starts, except those of no duration, which are done."""
     instant = tasks.duration == 0
     outcome, wait = np.full(len(instant), REJECTED, np.int8), np.full(len(instant), np.nan)
     outcome[instant], wait[instant] = COMPLETED, 0.0
     return Books(
         offer=np.zeros(1, TASK).view(np.recarray),
-        chosen=np.zeros(servers, np.int64),
+        chosen=np.zeros(len(servers), np.int64),
         running=heap.empty(rows + boots),
         queue=heap.empty(len(tasks.arrivals)),
         rows=np.zeros(1, np.int64),
@@ -65,6 +69,7 @@ def open_books(tasks: Tasks, rows: int, servers: int, boots: int) -> Books:
         server=np.empty(rows, np.int32),
         start=np.empty(rows),
         end=np.empty(rows),
+        speed=np.empty(rows if (servers["speed"] != 1).any() else 0),
         outcome=outcome,
         wait=wait,
     )
@@ -146,6 +151,8 @@ def start(tasks: Tasks, fleet: Fleet, books: Books) -> None:
         s, row = books.chosen[part], books.rows[0]
         fleet.servers[s].busy_until = max(fleet.servers[s].busy_until, expected)
         books.task[row], books.server[row], books.start[row], books.end[row] = t, s, begin, end
+        if len(books.speed):
+            books.speed[row] = speed
         books.rows[0] += 1
         heap.push(books.running, end, row)
 

@@ -1,133 +1,142 @@
 """Naming a policy: a built-in with its settings, a function, or ``FILE.py:FUNCTION``."""
 
+import importlib
+import logging
 import runpy
-import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from importlib import import_module
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import numpy as np
 
-from wattbook.errors import InputError, PolicyError, unknown
-from wattbook.scheduling import auto, classic, eats, interface, pcpb
+from wattbook.errors import InputError, PolicyError, line_in, unknown
+from wattbook.scheduling import inspecting
+from wattbook.scheduling.catalogue import ESTIMATE, EVENT_HONOURS, POLICIES
+from wattbook.scheduling.record import Policy
 
 DEFAULT = "auto"
-# Each built-in's function, and its settings with their defaults in the order that the function reads them.
-BUILT_IN: dict[str, tuple[Callable, dict[str, Any]]] = {
-    "auto": (auto.auto, {}),
-    "first-fit": (interface.first_fit, {}),
-    "best-fit": (classic.best_fit, {}),
-    "round-robin": (classic.round_robin, {}),
-    "efficient-first": (interface.efficient_first, {}),
-    "tech-1": (eats.tech_1, {"wake": "random"}),
-    "tech-2": (eats.tech_2, {"wake": "random", "slot_s": 60.0, "spread": False}),
-    "eats": (eats.eats, {"slot_s": 60.0, "classify": True}),
-    "pcpb": (pcpb.pcpb, {}),
-}
-# Policies that have a kernel of their own: its module, and what the name fixes there.
-OWN_KERNEL: dict[str, tuple[str, dict[str, Any]]] = {
-    f"{name}-{voltage}": ("deadlines", {"shared": name == "pshare", "voltage": voltage})
-    for name in ("edf", "pshare")
-    for voltage in ("dvs", "max", "min")
-}
-OWN_KERNEL |= {name: ("wind", {"method": name}) for name in ("original", "cb", "cp-a", "n-cp-a")}
-OWN_KERNEL["edf-mix"] = (
-    "deadlines",
-    {"shared": False, "voltage": "mix", "longest_first": True, "work_value": 0.47, "job_value": 0.4},
-)
-OWN_KERNEL |= {
-    name: ("wind", {"method": name, "max_delay_s": 21600.0}) for name in ("follow-wind", "align-wind")
-}
-BLIND = [
-    interface.first_fit,
-    classic.best_fit,
-    classic.round_robin,
-    interface.efficient_first,
-    eats.tech_1,
-    pcpb.pcpb,
-]
-
-
-@dataclass(frozen=True)
-class Policy:
-    """A `choose` function with the name that results show, and the numbers in its ``state.settings``.
-
-    With `own_kernel`, the function makes the whole schedule from tasks and a cluster.
-    """
-
-    name: str
-    choose: Callable
-    settings: tuple[float, ...] = ()
-    own_kernel: bool = False
-
-
+NUMBER = int | float | np.integer | np.floating | np.bool_
 PolicyLike = str | Callable | Policy
 
 
 def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
-    """A policy, optionally renamed or with other settings: ``policy("tech-1", wake="efficient")``."""
-    if isinstance(source, Policy) and not settings:
-        return replace(source, name=name or source.name)
+    """A policy, optionally renamed or with other settings: ``policy("tech-1", wake="efficient")``.
+
+    Parameters
+    ----------
+    source
+        A built-in's name, a function of ``(task, servers, state)``, ``"FILE.py:FUNCTION"``, or a policy.
+    name
+        What results call it. By default a built-in's name shows the settings that were changed.
+    settings
+        Numbers, by name. A function takes them as further parameters, as in
+        ``def fullest(task, servers, state, below=4)``.
+    """
+    record = _record(source)
+    if settings:
+        record = _with_settings(record, settings)
+    return replace(record, name=name) if name else record
+
+
+def _record(source: PolicyLike) -> Policy:
+    if isinstance(source, Policy):
+        return source
     if isinstance(source, str) and ".py" in source:
-        source = _load(source)
+        source = load(source)
     if callable(source):
-        choose = getattr(source, "py_func", source)
-        given = next((tuple(map(_number, d.items())) for f, d in BUILT_IN.values() if f is choose), ())
-        return Policy(
-            name or getattr(choose, "__name__", "policy"),
-            choose,
-            tuple(map(_number, settings.items())) or given,
-        )
+        return _of_function(getattr(source, "py_func", source))
     key = str(source).lower().replace("_", "-")
-    if key in OWN_KERNEL:
-        module, fixed = OWN_KERNEL[key]
-        make = partial(import_module(f"wattbook.scheduling.{module}").schedule, **fixed | settings)
-        return Policy(name or key, make, own_kernel=True)
-    if key not in BUILT_IN:
-        raise unknown("policy", source, [*BUILT_IN, *OWN_KERNEL])
-    choose, defaults = BUILT_IN[key]
-    if strange := settings.keys() - defaults.keys():
-        raise unknown(f"setting of {key}:", strange.pop(), defaults or ["none"])
-    changed = ", ".join(
-        f"{setting}={value}" for setting, value in settings.items() if value != defaults[setting]
+    if key not in POLICIES:
+        raise unknown("policy", source, POLICIES)
+    return POLICIES[key]
+
+
+def _of_function(choose: Callable) -> Policy:
+    name = getattr(choose, "__name__", "policy")
+    for record in POLICIES.values():
+        if record.choose is choose:
+            return replace(record, name=name)
+    defaults = {
+        setting: _checked(setting, default, name)
+        for setting, default in inspecting.parameters(choose).items()
+        if isinstance(default, NUMBER)
+    }
+    # `busy_until` is made from the estimates of the tasks on a server.
+    reads_estimates = not inspecting.fields_read(choose).isdisjoint(["estimate", "busy_until"])
+    reads = ESTIMATE if reads_estimates else frozenset()
+    return Policy(name, "event", EVENT_HONOURS, choose, settings=defaults, reads=reads)
+
+
+def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
+    built_in = _built_in(record)
+    if built_in is not None:
+        known = list(record.settings)
+    elif "settings" in inspecting.fields_read(record.choose):
+        known = list(given)  # it reads ``state.settings``, so any name will do
+        if known != sorted(known):
+            logging.getLogger("wattbook").warning(
+                "%s: state.settings is in alphabetical order: %s", record.name, ", ".join(sorted(known))
+            )
+    else:
+        known = list(inspecting.parameters(record.choose))
+    settings = dict(record.settings)
+    for setting, value in given.items():
+        if setting not in known:
+            raise unknown(f"setting of {record.name}:", setting, known)
+        if setting in record.choices:
+            if not isinstance(value, str) or value not in record.choices[setting]:
+                raise unknown(f"value of {setting}:", value, record.choices[setting])
+            settings[setting] = value
+        elif value is None and built_in is not None:
+            settings[setting] = built_in.settings[setting]
+        else:
+            settings[setting] = _checked(setting, value, record.name)
+    if built_in is None:
+        return replace(record, settings=settings)
+    if not settings.get("slot_s", 1) > 0:
+        raise InputError(f"the setting slot_s of {record.name} must be above zero, not {settings['slot_s']}")
+    renamed = record.name != _describe(built_in, record.settings)
+    return replace(record, settings=settings, name=record.name if renamed else _describe(built_in, settings))
+
+
+def _built_in(record: Policy) -> Policy | None:
+    """The built-in that a record was made from, if any."""
+    alike = (
+        other for other in POLICIES.values() if other.choose is record.choose and other.rules == record.rules
     )
-    name = name or (f"{key} ({changed})" if changed else key)
-    return Policy(name, choose, tuple(map(_number, (defaults | settings).items())))
+    return next(alike, None)
 
 
-def is_clairvoyant(tasks: pd.DataFrame, policy: Policy) -> bool:
-    """Whether the policy knows the future, or may have read a true duration in place of a missing estimate."""
-    if policy.own_kernel:
-        return getattr(policy.choose, "keywords", {}).get("method") not in (
-            "original",
-            "n-cp-a",
-            "follow-wind",
-        )
-    return policy.choose not in BLIND and ("estimate" not in tasks or bool(tasks["estimate"].isna().any()))
+def _checked(setting: str, value: Any, owner: str) -> float:
+    if not isinstance(value, NUMBER) or np.isnan(float(value)):
+        raise InputError(f"the setting {setting} of {owner} must be a number, not {value!r:.40}")
+    return value.item() if isinstance(value, np.generic) else value
 
 
-def _number(setting: tuple[str, Any]) -> float:
-    name, value = setting
-    if name == "wake" and isinstance(value, str):
-        if value not in eats.WAKE:
-            raise unknown("way to wake", value, eats.WAKE)
-        return eats.WAKE.index(value)
-    if isinstance(value, str) or (name == "slot_s" and not value > 0):
-        raise InputError(f"the setting {name} cannot be {value!r}")
-    return float(value)
+def _describe(built_in: Policy, settings: Mapping[str, Any]) -> str:
+    changed = {name: value for name, value in settings.items() if value != built_in.settings[name]}
+    return with_settings_shown(built_in.name, changed)
 
 
-def _load(source: str) -> Callable:
+def with_settings_shown(name: str, settings: Mapping[str, Any]) -> str:
+    """A label such as ``tech-1 (wake=table)``."""
+    shown = ", ".join(f"{setting}={value}" for setting, value in settings.items())
+    return f"{name} ({shown})" if shown else name
+
+
+def load(source: str) -> Callable:
+    """The function that ``FILE.py:FUNCTION`` names. The file is run, and may import the modules beside it."""
     file, _, function = source.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(f"{source}: name the function too, as FILE.py:FUNCTION")
     if not Path(file).is_file():
         raise InputError(f"{file}: no such file")
     try:
-        names = runpy.run_path(file)
+        with _importing_beside(Path(file)):
+            names = runpy.run_path(file)
     except Exception as error:
         raise PolicyError(f"{file}{line_in(file, error)}: {type(error).__name__}: {error}") from None
     if not callable(names.get(function)):
@@ -135,7 +144,22 @@ def _load(source: str) -> Callable:
     return names[function]
 
 
-def line_in(file: str, error: BaseException) -> str:
-    """The last line of a file that an error passed through, as a phrase."""
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    return f", line {lines[-1]}" if lines else ""
+@contextmanager
+def _importing_beside(file: Path) -> Iterator[None]:
+    """Let a file import its neighbours, and then forget them, so that the next load sees any edit."""
+    folder = file.resolve().parent
+    known = set(sys.modules)
+    writes_bytecode = not sys.dont_write_bytecode
+    sys.path.insert(0, str(folder))
+    sys.dont_write_bytecode = True  # cached bytecode misses an edit made within the same second
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = not writes_bytecode
+        for name in sys.modules.keys() - known:
+            neighbour = folder / name.partition(".")[0]
+            source = Path(getattr(sys.modules[name], "__file__", None) or "")
+            if source == neighbour.with_suffix(".py") or source.is_relative_to(neighbour):
+                del sys.modules[name]

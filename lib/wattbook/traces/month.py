@@ -16,11 +16,11 @@ import numpy as np
 import pandas as pd
 
 from wattbook import workload
+from wattbook.clock import unix_time
 from wattbook.errors import InputError
 from wattbook.jit import kernel
 from wattbook.traces import google, google_usage
 from wattbook.traces.generating import DAY, LEVELS, statistics
-from wattbook.traces.spelling import unix_time
 from wattbook.workload import SLOT_S
 
 MACHINES = 12_500  # in the trace

@@ -1,5 +1,6 @@
 """Plain tables, CSV or Parquet, with a row per task and the workload's own column names."""
 
+import contextlib
 import difflib
 import logging
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from wattbook.traces.selection import Selection
 from wattbook.traces.spelling import Spelling, refuse_day_numbers
 
 KNOWN = workload.NUMERIC + workload.LABELS
-MOMENTS, LENGTHS = ["submit", "deadline", "release"], ["duration", "estimate", "timeout"]
+MOMENTS, LENGTHS = ["submit", "deadline", "release"], ["duration", "estimate", "timeout", "logged_wait"]
 IN_SECONDS = ["{}", "{}_s", "{}_(s)", "{}_[s]", "{}_(seconds)"]
 
 
@@ -52,6 +53,9 @@ def read(
 
 
 def _convert(batch: Batch, name: str, spelling: Spelling) -> object:
+    if name == "machine":
+        with contextlib.suppress(InputError):  # a server's number, or else its name
+            return spelling.numbers(batch, name)
     if name in workload.LABELS:
         return batch.table[name].to_pandas()
     convert = (

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from wattbook import workload
+from wattbook import clock, workload
 from wattbook.errors import InputError, unknown
 from wattbook.traces import delimited
 from wattbook.traces.selection import Selection
-from wattbook.traces.spelling import unix_time
 
 FORMATS = [
     "plain",
@@ -35,13 +34,15 @@ def read_workload(
     end: float | str = np.inf,
     sample: float = 1.0,
     seed: int = 0,
+    timezone: str | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """A DataFrame of tasks, in file order, from a file, a folder of parts or a list of files.
 
     The format is recognised unless it is named. `start` and `end` keep the tasks submitted in that window,
-    in seconds on the trace's clock or as dates, and `sample` keeps a seeded share of them. Other options
-    belong to one format: see docs/files.md. What is left out is logged, and `left_out` returns it.
+    in seconds on the trace's clock or as dates, and `sample` keeps a seeded share of them. `timezone` is that of
+    dates which carry none, by default UTC: in the file, in `start` and `end`, and later in `simulate`. Other
+    options belong to one format: see docs/files.md. What is left out is logged, and `left_out` returns it.
     """
     paths = parts(source)
     format = format.lower() if format else "plain" if "columns" in options else _recognise(paths[0])
@@ -53,8 +54,10 @@ def read_workload(
         raise InputError(
             f"{paths[0]}: the {format} format has no option {strange.pop()}; it has {', '.join(known)}"
         )
-    window = (unix_time(moment, options.get("timezone", "UTC")) for moment in (start, end))
-    selection = Selection(next(window), next(window), sample, seed)
+    zone = clock.zone(timezone or "UTC").key
+    if "timezone" in known:
+        options["timezone"] = zone
+    selection = Selection(clock.unix_time(start, zone), clock.unix_time(end, zone), sample, seed)
     tasks = _joined([table for table in read(paths, selection, **options) if len(table)])
     name = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     omitted = [(reason, rows, core_s) for reason, (rows, core_s) in selection.omitted.items()]
@@ -62,6 +65,8 @@ def read_workload(
         why = "; ".join(f"{rows:,.0f} rows {reason}" for reason, rows, _ in omitted if rows)
         raise InputError(f"{paths[0] if len(paths) == 1 else name}: no tasks to read ({why or 'no rows'})")
     workload.note_left_out(tasks, name, omitted)
+    if timezone:
+        tasks.attrs["timezone"] = timezone
     return tasks
 
 

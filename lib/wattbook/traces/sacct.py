@@ -75,6 +75,7 @@ def read(
             tasks = tasks.assign(
                 estimate=_seconds(batch, "timelimit", spelling), memory=_memory(batch, cores, nodes)
             )
+            tasks["logged_wait"] = (start - submit).clip(0)
             if "user" in text.column_names:
                 tasks["user"] = text["user"].to_pandas()
             runs = pd.util.hash_pandas_object(

@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pandas.tseries.api import guess_datetime_format
 
+from wattbook.clock import zone
 from wattbook.errors import InputError
 from wattbook.traces.delimited import Batch
 
@@ -17,19 +17,6 @@ MISSING = pa.array(["", "-", "na", "n/a", "n/e", "#n/a", "nan", "null", "none", 
 SPACES = "[ '’\xa0\u202f]"
 CLOCK = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:[.,]\d+)?)$"
 DATE = r"^\d{1,4}[-/. ]+\w{1,9}[-/., ]+\d{1,4}(\b|T)|[A-Za-z]{3}.*\d{4}|^\d{8}T"
-
-
-def unix_time(moment: float | str | pd.Timestamp, timezone: str = "UTC") -> float:
-    """Seconds as they are, or an ISO date as seconds since 1970."""
-    try:
-        return float(moment)
-    except (TypeError, ValueError):
-        pass
-    try:
-        stamp = pd.to_datetime(moment, format="ISO8601")
-        return (stamp if stamp.tz else stamp.tz_localize(timezone)).timestamp()
-    except ValueError:
-        raise InputError(f"{moment!r} is neither seconds nor a date such as 2024-03-31T12:00") from None
 
 
 @dataclass
@@ -43,12 +30,7 @@ class Spelling:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise InputError(f"decimal must be '.' or ',', not {self.decimal!r}")
-        try:
-            ZoneInfo(self.timezone)
-        except (ZoneInfoNotFoundError, ValueError, OSError):
-            raise InputError(
-                f"unknown time zone {self.timezone!r}; use a name such as Europe/Paris"
-            ) from None
+        zone(self.timezone)
 
     def settle(self, batch: Batch, names: list[str], separator: str) -> None:
         """Decide the decimal mark from all these columns together."""
@@ -144,9 +126,9 @@ class Spelling:
         if not pa.types.is_string(text.type):
             return pd.to_datetime(text.to_pandas())
         text = _present(text)
-        for zone in (None, "UTC"):
+        for stated in (None, "UTC"):
             try:
-                return pc.cast(text, pa.timestamp("us", zone)).to_pandas()
+                return pc.cast(text, pa.timestamp("us", stated)).to_pandas()
             except pa.ArrowInvalid:
                 pass
         words = text.to_pandas()

@@ -17,6 +17,7 @@ from wattbook.traces.spelling import Spelling, refuse
 FIELDS = {
     "job": 0,
     "submit": 1,
+    "wait": 2,
     "run time": 3,
     "processors": 4,
     "requested": 7,
@@ -63,6 +64,7 @@ def read(paths: list[Path], selection: Selection) -> Iterator[pd.DataFrame]:
                 memory=row.memory * cores / 2**20,
                 job=row.job.round().astype("Int64"),
                 user=row.user.round().astype("Int64"),
+                logged_wait=row.wait.clip(lower=0),
             )
             faults = {
                 "parts of a job that has its own line": row.status.between(2, 4),

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError, validate_call
 
+from wattbook.clock import when
 from wattbook.errors import InputError, unknown
-from wattbook.series import when
 from wattbook.traces import delimited, units
 from wattbook.traces.delimited import Batch, Layout, key
 from wattbook.traces.spelling import DATE, Spelling, is_dated, refuse_day_numbers
@@ -37,6 +37,7 @@ def read_series(
     *,
     where: str | None = None,
     timezone: str | None = None,
+    local_timezone: str | None = None,
     decimal: str | None = None,
     day_first: bool | None = None,
     max_gap_s: float = 10800.0,
@@ -46,7 +47,8 @@ def read_series(
     `kind` sets the unit: ``"carbon"`` g/kWh, ``"price"`` money per kWh, ``"power"`` W, ``"rate"`` per second,
     ``"other"`` as written. `column` is a name or part of one. `where` keeps the rows that hold a given text,
     such as one turbine's name. A gap of up to `max_gap_s` keeps the value before it, or is zero among
-    counts; a longer one is NaN.
+    counts; a longer one is NaN. Stamps without an offset are in `timezone`; or else in the zone that the file
+    states; or else in `local_timezone`, which is UTC by default.
     """
     path = Path(path).expanduser()
     if kind not in units.KINDS:
@@ -55,7 +57,7 @@ def read_series(
     time, labels, numeric = _roles(path, sample)
     name = _value_column(path, kind, column, numeric)
     batch = _rows(path, layout, time, name, labels, where)
-    zone = timezone or _zone(time[0], preamble)
+    zone = timezone or _zone(time[0], preamble) or local_timezone
     spelling = Spelling(decimal, day_first, zone or "UTC")
     spelling.settle(batch, [name, time[0]], layout.separator)
     values = spelling.numbers(batch, name)

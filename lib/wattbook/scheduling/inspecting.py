@@ -1,0 +1,212 @@
+"""What a user's function reads: which fields, which other functions, and which values outside itself."""
+
+import dis
+import enum
+import functools
+import hashlib
+import inspect
+import marshal
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numba.extending import is_jitted
+
+LIBRARIES = {"wattbook", "numpy", "numba", "pandas", "scipy", *sys.stdlib_module_names} - {"__main__"}
+HOLDERS = dict | tuple | list | functools.partial | types.MethodType | staticmethod | classmethod | property
+
+
+def is_users(value: Any) -> bool:
+    """Whether a function, class or module is the user's own, and so may change between runs.
+
+    A function of an installed package counts too, since a policy may come from one. Its classes and modules do not.
+    """
+    name = value.__name__ if inspect.ismodule(value) else str(getattr(value, "__module__", ""))
+    if name.partition(".")[0] in LIBRARIES:
+        return False
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return not (isinstance(value, type | types.ModuleType) and "site-packages" in file)
+
+
+def plain(value: Any) -> Any:
+    """The Python function behind one that numba compiled. Any other value is returned as it is."""
+    return value.py_func if is_jitted(value) else value
+
+
+def parameters(choose: Any) -> dict[str, Any]:
+    """The parameters after ``(task, servers, state)``, with their defaults."""
+    try:
+        further = list(inspect.signature(choose).parameters.values())[3:]
+    except (TypeError, ValueError):
+        return {}
+    named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+    return {parameter.name: parameter.default for parameter in further if parameter.kind in named}
+
+
+@functools.lru_cache(maxsize=4096)
+def operands(code: types.CodeType, *operations: str) -> tuple[str, ...]:
+    """The names or texts that some kinds of instruction use, in a function and in those defined within it."""
+    found: list = []
+    for step in dis.get_instructions(code):
+        if step.opname in operations:
+            found += step.argval if isinstance(step.argval, tuple) else [step.argval]
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            found += operands(inner, *operations)
+    return tuple(dict.fromkeys(word for word in found if isinstance(word, str)))
+
+
+def globals_in(function: Callable) -> dict[str, Any]:
+    """The global values that a function reads, by name."""
+    scope = function.__globals__
+    return {name: scope[name] for name in operands(function.__code__, "LOAD_GLOBAL") if name in scope}
+
+
+def attributes_in(function: Callable) -> tuple[str, ...]:
+    """The attributes that a function reads, of whatever object."""
+    return operands(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
+
+
+def reachable(value: Any, through_ours: bool = False) -> list[Any]:
+    """A value and all that using it can read: helpers, globals, closures, defaults, attributes and items."""
+    found: dict[int, Any] = {}
+    visited = set()
+    left: list[tuple[Any, tuple[str, ...]]] = [(value, ())]
+    while left:
+        value, mentioned = left.pop()
+        value = plain(value)
+        if isinstance(value, types.FunctionType):
+            mentioned = attributes_in(value)
+        # A module is visited for each function that uses it, since they may mention different names.
+        visit = id(value), mentioned if inspect.ismodule(value) else ()
+        if visit not in visited:
+            visited.add(visit)
+            found[id(value)] = value
+            left += [(part, mentioned) for part in _parts(value, mentioned, through_ours)]
+    return list(found.values())
+
+
+def _parts(value: Any, mentioned: tuple[str, ...], through_ours: bool) -> list[Any]:
+    """What a value holds. Of a module, only what the calling function mentions."""
+    if isinstance(value, dict):
+        return [*value.keys(), *value.values()]
+    if isinstance(value, tuple | list):
+        return [] if _is_numbers(value) else list(value)
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    if isinstance(value, property):
+        return [value.fget]
+    if inspect.ismodule(value):
+        if through_ours and value.__name__.startswith("wattbook"):  # its names load on first use
+            return [
+                getattr(value, name)
+                for name in mentioned
+                if name in vars(value) or name in vars(value).get("__all__", ())
+            ]
+        return [vars(value)[name] for name in mentioned if name in vars(value)] if is_users(value) else []
+    if isinstance(value, types.FunctionType):
+        if not (is_users(value) or (through_ours and value.__module__.startswith("wattbook"))):
+            return []
+        return [*globals_in(value).values(), *_cell_contents(value), value.__defaults__, value.__kwdefaults__]
+    if isinstance(value, enum.EnumType):
+        return list(value.__members__.values())
+    if isinstance(value, type):
+        return [*value.__bases__, *_members(value).values()] if is_users(value) else []
+    if _is_users_object(value):
+        return [type(value), vars(value)]
+    return []
+
+
+def _is_numbers(value: Any) -> bool:
+    """A long list of numbers is quicker to take whole than item by item."""
+    return isinstance(value, list) and set(map(type, value)) <= {int, float}
+
+
+def _cell_contents(function: types.FunctionType) -> Iterator[Any]:
+    for cell in function.__closure__ or ():
+        try:
+            yield cell.cell_contents
+        except ValueError:  # the variable has not been assigned yet
+            continue
+
+
+def _members(cls: type) -> dict[str, Any]:
+    return {name: member for name, member in vars(cls).items() if name == "__call__" or name[:2] != "__"}
+
+
+def _is_users_object(value: Any) -> bool:
+    own_class = is_users(type(value)) or isinstance(value, types.SimpleNamespace)
+    return own_class and hasattr(value, "__dict__") and not isinstance(value, enum.Enum)
+
+
+def fields_read(choose: Any) -> set[str]:
+    """The attributes that a function and its helpers load, and the words that they could look fields up by."""
+    fields = set()
+    for value in reachable(choose, through_ours=True):
+        if isinstance(value, str):
+            fields.add(value)
+        if isinstance(value, types.FunctionType):
+            fields.update(attributes_in(value), operands(value.__code__, "LOAD_CONST"))
+    return fields
+
+
+def holds(choose: Any, values: np.ndarray) -> bool:
+    """Whether a function can reach a copy of these values, as an array, a list or a table's column."""
+    found = reachable(choose)
+    found += [column for table in found if isinstance(table, pd.DataFrame) for _, column in table.items()]
+    return any(_equals(value, values) for value in found)
+
+
+def _equals(value: Any, values: np.ndarray) -> bool:
+    if isinstance(value, list | tuple):
+        return len(value) == len(values) and all(map(np.isscalar, value)) and np.array_equal(value, values)
+    return isinstance(value, np.ndarray | pd.Series) and np.array_equal(value, values)
+
+
+def fingerprint(value: Any) -> str:
+    """A digest of a function's code and of every value that it can read."""
+    digest = hashlib.sha256()
+    seen: dict[Any, int] = {}  # the functions, classes and modules met so far, each with a number
+
+    def add(value: Any, mentioned: tuple[str, ...], within: tuple[int, ...]) -> None:
+        value = plain(value)
+        if isinstance(value, types.FunctionType):
+            mentioned = attributes_in(value)
+        if isinstance(value, types.FunctionType | type | types.ModuleType):
+            key = value, mentioned if inspect.ismodule(value) else ()
+            if key in seen:
+                return digest.update(f"again {seen[key]}".encode())
+            seen[key] = len(seen)
+        parts = [] if id(value) in within else _parts(value, mentioned, through_ours=False)
+        digest.update(repr((_itself(value), len(parts))).encode())
+        for part in parts:
+            add(part, mentioned, (*within, id(value)))
+
+    add(value, (), ())
+    return digest.hexdigest()
+
+
+def _itself(value: Any) -> Any:
+    """What tells a value from others, apart from what it holds."""
+    if isinstance(value, types.FunctionType) and is_users(value):
+        return marshal.dumps(value.__code__.replace(co_filename="", co_firstlineno=1), 2)
+    if isinstance(value, type) and is_users(value):
+        return value.__qualname__, list(_members(value))
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape, hashlib.sha256(value.tobytes()).digest()
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return value.to_csv()
+    if isinstance(value, set | frozenset):
+        return sorted(map(repr, value))
+    if _is_numbers(value):
+        return value
+    if isinstance(value, HOLDERS) or _is_users_object(value):
+        return type(value).__name__, getattr(value, "_fields", ())
+    return getattr(value, "__qualname__", None) or getattr(value, "__name__", None) or repr(value)
