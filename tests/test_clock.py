@@ -42,6 +42,22 @@ def test_a_job_that_was_submitted_weeks_earlier_leaves_the_saving_alone(write, d
     )
 
 
+@pytest.mark.parametrize(
+    ("rest", "early"),
+    [
+        ([(a + 8 * 3600, b + 8 * 3600, *more) for a, b, *more in WEEK], [(-31 * DAY, 7 * 3600, 60, 1)]),
+        ([(a + 3600, b + 3600, *more) for a, b, *more in WEEK], [(-31 * DAY, -31 * DAY, 31 * DAY + 60, 1)]),
+        ([(d * DAY, d * DAY, 23 * 3600, 128) for d in range(12) if d % 7 < 5], [(-5 * DAY, DAY, 60, 1)]),
+        (WEEK, [(-31 * DAY, DAY, 60, 1), (-36 * 3600, DAY, 60, 1)]),
+        (WEEK[:2], [(-31 * DAY, DAY, 60, 1)]),
+    ],
+)
+def test_early_jobs_of_other_small_logs(write, rest, early):
+    logs = (wb.read_workload(write(sacct(rows))) for rows in (rest, early + rest))
+    alone, found = (against_always_on(log, cluster_of_the_docs()).saved_pct for log in logs)
+    assert found == pytest.approx(alone, abs=0.3)
+
+
 def test_a_job_that_started_weeks_earlier_is_clipped_and_never_deferred(write):
     tasks = wb.read_workload(write(sacct([(-31 * DAY, -31 * DAY, 31 * DAY + 7200, 32), *WEEK])))
     falling = pd.Series(np.tile(np.arange(24, 0, -1), 12), NEW_YEAR + 3600 * np.arange(-48, 240))
@@ -56,6 +72,7 @@ def test_a_job_that_started_weeks_earlier_is_clipped_and_never_deferred(write):
     "rows",
     [
         WEEK,
+        [(0, 0, 5 * DAY, 96), *((day * DAY, day * DAY, 3600, 4) for day in range(3, 8))],
         [(0, 5, 10 * DAY, 4), (5 * DAY, 5 * DAY, 60, 4)],
         [(0, 0, 36000, 4), *((hour * 3600, hour * 3600, 600, 4) for hour in (6, 7, 8, 9))],
         [(0, 0, 60, 4), *((day * DAY, day * DAY, 60, 4) for day in range(30, 40))],
@@ -113,6 +130,8 @@ def test_a_window_clips_work_at_both_ends_and_moves_with_the_run():
         found = run.summary()[["window_start", "window_end", "core_hours", "total_kwh"]]
         assert list(found) == pytest.approx([shift + 3600, shift + 10_800, 6, 0.46], rel=1e-12)
         assert wb.audit(run.schedule, run.tasks, run.cluster) == []
+        held = run.plot_occupancy().images[0].get_array()[0]
+        assert list(held[[0, 299, 300, 449, 450, 599]]) == pytest.approx([100, 100, 0, 0, 100, 100])
     for window, message in (
         ((5, 1), "end after"),
         (("2024-01-01", None), "misses"),
@@ -126,7 +145,7 @@ def test_a_window_clips_work_at_both_ends_and_moves_with_the_run():
 def test_start_at_moves_releases_and_patterns(start_at):
     released = wb.simulate(jobs((100, 60, 1), release=7300), servers(), start_at=start_at)
     assert released.summary().mean_wait_s == 7200
-    patterns = pd.DataFrame({"n": [10, 1], "start": [0, 3700], "end": [3700, 9000]})
+    patterns = pd.DataFrame({"n": [2, 5, 10, 1], "start": [0, 20, 50, 3700], "end": [20, 50, 3700, 9000]})
     planned = wb.simulate(jobs((100, 7200, 4)), servers(10), awake=patterns, start_at=start_at)
     assert planned.summary().total_kwh == pytest.approx(0.6 + 0.9)
 
@@ -165,6 +184,14 @@ def test_the_zone_that_a_log_was_read_with_serves_the_run(write):
     carbon = pd.Series([1000, 0], pd.to_datetime(["2024-01-01 09:00", "2024-01-01 10:00"]))
     found = wb.simulate(tasks, servers(), start_at="2024-01-01T09:00", carbon=carbon).summary()
     assert (found.window_start, found.carbon_kg) == (NEW_YEAR, pytest.approx(0.3))
+    read = wb.read_series(
+        write("time,g/kWh\n2024-01-01 09:00,1000\n2024-01-01 10:00,0", "carbon.csv"), "carbon"
+    )
+    assert wb.simulate(tasks, servers(), start_at=NEW_YEAR, carbon=read).summary().carbon_kg == pytest.approx(
+        0.3
+    )
+    with pytest.raises(wb.InputError, match="to read_workload"):
+        wb.simulate(wb.read_workload(write(sacct(WEEK))), servers(), timezone="Asia/Tokyo")
     with pytest.raises(wb.InputError, match="skip or repeat"):
         wb.simulate(tasks, servers(), start_at="2024-03-31T02:30", timezone="Europe/Berlin")
 

@@ -52,6 +52,8 @@ def test_a_sweep_a_study_and_compare_agree_on_a_carbon_saving(grid, real, tmp_pa
         lambda run: run.summary().to_dict(),
         lambda run: run.summary()[["carbon_kg"]].astype(float),
         lambda run: {"carbon_kg": run.summary().carbon_kg},
+        lambda run: {"carbon_kg": round(1e9 * run.summary().carbon_kg)},
+        lambda run: wb.compare(task, DOCS, [run], carbon=carbon, start_at=date),
     ):
         table = wb.study(
             lambda delay, pick=pick: pick(
@@ -73,6 +75,12 @@ def test_rejected_work_is_no_saving(tmp_path):
     found = savings_of(tmp_path, tasks, parameters={"count": [2, 4]}, baseline=4).iloc[0]
     assert (np.isnan(found["mean"]), found.note) == (True, "the work done differs")
     assert found.work_pct == pytest.approx(100 * 600 / (600 + 36000 * 128))
+
+    table = wb.study(
+        lambda count: {"energy": wb.simulate(tasks, cluster_of_the_docs(count)).summary().total_kwh},
+        count=[2, 4],
+    )
+    assert wb.paired(table, "energy", 4, among="count").note.item() == "the work done differs"
 
     bags = {"generate": "bags", "jobs": 40}
     found = savings_of(
@@ -161,6 +169,16 @@ def test_a_users_schedule_cannot_choose_its_window_or_its_demand():
         tasks, servers(sleep_w=9), {"a": honest, "b": replace(honest, start=900, end=1800, usage=None)}
     )
     assert list(table.total_kwh) == pytest.approx([0.159] * 2)
+
+
+@pytest.mark.parametrize("start_at", [None, "2024-01-01"])
+def test_a_finished_run_is_put_on_the_comparisons_clock(start_at):
+    task = jobs((50, 3600, 1))
+    run = wb.simulate(task, DOCS, start_at="2023-06-05T03:00")
+    table = wb.compare(
+        task, DOCS, {"new": "auto", "run": run, "schedule": run.schedule}, "new", start_at=start_at
+    )
+    assert list(table.saved_pct) == pytest.approx([0, 0, 0], abs=1e-9)
 
 
 def test_rows_get_different_labels_and_shared_settings_go_to_those_that_have_them():

@@ -54,3 +54,19 @@ def test_a_study_and_a_sweep_folder_of_the_first_release_still_work(tmp_path):
         )
         assert list(now) == pytest.approx(list(then))
     assert len(list(tmp_path.glob("out/runs/*.json"))) == 8
+
+
+def test_changed_results_of_the_first_release_are_kept(tmp_path):
+    shutil.copytree(FIRST_RELEASE / "sweep", tmp_path / "out")
+    with (tmp_path / "out/results.csv").open("a") as file:
+        file.write("my,own,line\n")
+    with pytest.raises(wb.InputError, match="in the way"):
+        wb.sweep(FIRST_RELEASE / "study.yml", tmp_path / "out", workers=1)
+
+
+@pytest.mark.parametrize("measure", ["total_kw", "policy"])
+def test_a_wrong_measure_costs_no_earlier_savings(tmp_path, measure):
+    wb.sweep(WITH_BASELINE, tmp_path, workers=1)
+    with pytest.raises(wb.InputError, match="unknown measure"):
+        wb.sweep(WITH_BASELINE | {"measure": measure}, tmp_path, workers=1)
+    assert len(list(tmp_path.glob("savings.*"))) == 2

@@ -69,7 +69,12 @@ def test_a_study_resumes_and_an_edit_is_never_stale(study, write, command, tmp_p
     ids=["enum", "helper", "module"],
 )
 @pytest.mark.parametrize("workers", [1, 2])
-def test_an_edit_to_anything_that_a_policy_reads_is_not_stale(write, tmp_path, policy, helper, workers):
+def test_an_edit_to_anything_that_a_policy_reads_is_not_stale(
+    write, tmp_path, policy, helper, workers, monkeypatch
+):
+    monkeypatch.syspath_prepend(tmp_path / "in")  # as for a script that lies beside the policy
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
     kinds = [servers(1, 1, peak_w=watts)["servers"][0] for watts in (1000, 2000)]
     task = pd.DataFrame({"submit": [0], "duration": 3600, "cores": 1})
     for server in (0, 1):

@@ -11,6 +11,7 @@ from wattbook.errors import InputError
 
 Moment: TypeAlias = float | str | date  # seconds, or a date as ISO text, a datetime or a pandas Timestamp
 
+UNZONED = "unzoned"  # in the attrs of a table whose dates were read as UTC for want of a zone
 MOMENTS = ["submit", "deadline", "release"]  # the workload's columns that hold a time on the clock
 
 
@@ -49,14 +50,24 @@ def when(seconds: float, timezone: str = "UTC") -> str:
 
 
 def zoned(table: pd.Series | pd.DataFrame, timezone: str) -> pd.Series | pd.DataFrame:
-    """A series or a forecast whose dates, if they carry no zone, are taken to be in `timezone`."""
+    """A series or a forecast whose dates, if they carry no zone, are taken to be in `timezone`.
+
+    That includes a series from a file that stated no zone, which `read_series` took to be in UTC for the time being.
+    """
     index = getattr(table, "index", None)
-    if not isinstance(index, pd.DatetimeIndex) or index.tz is not None:
+    if not isinstance(index, pd.DatetimeIndex):
+        return table
+    if table.attrs.get(UNZONED) and str(index.tz) == "UTC" and timezone != "UTC":
+        table = table.tz_localize(None)
+    if table.index.tz is not None:
         return table
     try:
         return table.tz_localize(zone(timezone), ambiguous="infer")
-    except ValueError as error:
-        raise InputError(f"a series' dates carry no time zone, and do not fit {timezone}: {error}") from None
+    except ValueError:
+        raise InputError(
+            f"the dates of the series {getattr(table, 'name', None) or ''} carry no time zone, and do not follow the "
+            f"clock changes of {timezone}; read it with its own, as in timezone='UTC'"
+        ) from None
 
 
 def moved(tasks: pd.DataFrame, old_start: float, new_start: float) -> pd.DataFrame:

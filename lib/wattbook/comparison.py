@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from wattbook import savings, series, summary, workload
@@ -15,7 +16,7 @@ from wattbook.schedule import Schedule
 from wattbook.scheduling import policies as naming
 from wattbook.scheduling.policies import DEFAULT, PolicyLike
 from wattbook.scheduling.record import Policy
-from wattbook.simulation import Run, setting_of, simulate
+from wattbook.simulation import Run, Setting, setting_of, simulate
 
 ALWAYS_ON = "always on"
 NO_DELAY = "no delay"
@@ -147,6 +148,8 @@ def _run(tasks: pd.DataFrame, label: Any, policy: Any, cluster: ClusterLike, **o
     if strange := options.keys() - set(METERING):
         raise unknown(f"option for the finished schedule {label!r}:", strange.pop(), METERING)
     if isinstance(policy, Run):
+        for name in policy.series.keys() - options.keys():
+            raise InputError(f"{label} was metered with {name}, so give {name} to compare too")
         made = _own_schedule(tasks, label, policy.schedule, policy.cluster, options)
         return replace(made, clairvoyant=policy.clairvoyant, foresight=policy.foresight)
     return _own_schedule(tasks, label, policy, cluster, options)
@@ -162,9 +165,9 @@ def _own_schedule(
     cluster = read_cluster(cluster)
     if faults := auditing.malformed(schedule, len(tasks), cluster.size):
         raise InputError(f"{label}: not a schedule of these tasks on this cluster: {faults[0]}")
-    if abs(schedule.start - setting.old_start) < abs(schedule.start - setting.new_start):  # not moved yet
-        placements = schedule.placements.assign(**setting.moved(schedule.placements[["start", "end"]]))
-        states = schedule.states.assign(**setting.moved(schedule.states[["wake", "ready", "sleep"]]))
+    if shift_s := _shift_to(setting, schedule):
+        placements = schedule.placements.assign(**schedule.placements[["start", "end"]] + shift_s)
+        states = schedule.states.assign(**schedule.states[["wake", "ready", "sleep"]] + shift_s)
         schedule = replace(schedule, placements=placements, states=states)
     instants = setting.tasks["submit"][setting.tasks["duration"] == 0]
     schedule = replace(
@@ -177,6 +180,21 @@ def _own_schedule(
     for fault in auditing.audit(schedule, setting.tasks, cluster):
         logging.getLogger("wattbook").warning("%s fails the audit: %s", label, fault)
     return Run(label, setting.metered(schedule), setting.tasks, cluster, None, setting.series)
+
+
+def _shift_to(setting: Setting, schedule: Schedule) -> float:
+    """How far to move a schedule. Its waits show when its tasks were submitted, whatever `start_at` made it."""
+    started = schedule.placements.groupby("task")["start"].min()
+    submitted = started.to_numpy() - schedule.outcomes["wait_s"].to_numpy(float)[started.index]
+    shifts_s = setting.tasks["submit"].to_numpy()[started.index] - submitted
+    usual_s = setting.new_start - setting.old_start
+    if (
+        not len(shifts_s) or not np.ptp(shifts_s) < 1e-3
+    ):  # the waits do not tell, so take the workload's own clock
+        return usual_s
+    return next(
+        (round_s for round_s in (0.0, usual_s) if abs(shifts_s[0] - round_s) < 1e-3), float(shifts_s[0])
+    )
 
 
 def tabulate(runs: Sequence[Run], baseline: Any = None) -> pd.DataFrame:

@@ -14,7 +14,8 @@ import pandas as pd
 
 from wattbook import workload
 
-DAY = 86400.0
+LONG_WAIT_S = 6 * 3600.0
+LONG_PAUSE_S = 4 * 86400.0
 SURELY_MISSING = (
     7.0  # where a complete log would hold this many jobs, finding none has a chance of 1 in 1,000
 )
@@ -26,8 +27,17 @@ def covered_from(tasks: pd.DataFrame) -> float:
     submit = workload.column(tasks, "submit", np.nan)
     if "logged_wait" not in tasks or len(tasks) < 3:
         return float(submit.min()) if len(tasks) else 0.0
-    stay_s = workload.column(tasks, "logged_wait", 0.0) + workload.column(tasks, "duration", np.nan)
-    return max(_after_missing_jobs(submit, stay_s), _after_a_silence(submit, stay_s))
+    wait_s = workload.column(tasks, "logged_wait", 0.0)
+    stay_s = wait_s + workload.column(tasks, "duration", np.nan)
+    return max(
+        _after_waiting(submit, wait_s), _after_missing_jobs(submit, stay_s), _after_a_pause(submit, stay_s)
+    )
+
+
+def _after_waiting(submit: np.ndarray, wait_s: np.ndarray) -> float:
+    """The cut of a log whose first jobs waited long while nothing in it ran: what they waited for is missing."""
+    first_start = (submit + wait_s).min()
+    return float(submit.min(where=submit >= first_start - LONG_WAIT_S, initial=first_start))
 
 
 def _after_missing_jobs(submit: np.ndarray, stay_s: np.ndarray) -> float:
@@ -47,17 +57,20 @@ def _after_missing_jobs(submit: np.ndarray, stay_s: np.ndarray) -> float:
     return float(starts[bisect_left(starts, True, key=lambda start: missing(start) < 1)])
 
 
-def _after_a_silence(submit: np.ndarray, stay_s: np.ndarray) -> float:
-    """The cut of a sparse log: the end of a pause in its submissions that every earlier job outlasted.
+def _after_a_pause(submit: np.ndarray, stay_s: np.ndarray) -> float:
+    """The cut of a sparse log: the end of a long pause in its submissions, during which no job ended.
 
-    The pause must last over a day, and twice as long as any later one, of which there must be two or more.
+    The pause must be twice as long as any later one, of which there must be two or more.
     """
+    first_end = (submit + stay_s).min()
     times = np.unique(submit)
-    pauses_s = np.diff(times)
-    longest_from = np.maximum.accumulate(pauses_s[::-1])[::-1]
-    resumed, pause_s, longest_later_s = times[1:-2], pauses_s[:-2], longest_from[1:-1]
-    silent = (pause_s > DAY) & (pause_s >= 2 * longest_later_s) & (resumed <= (submit + stay_s).min())
-    return float(resumed[silent].max(initial=times[0]))
+    longest_from_s = np.maximum.accumulate(np.diff(times)[::-1])[::-1]
+    paused, resumed, longest_later_s = times[:-3], times[1:-2], longest_from_s[1:-1]
+    cuts = np.minimum(resumed, first_end)
+    is_cut = (cuts - paused > np.maximum(LONG_PAUSE_S, 2 * longest_later_s)) & (
+        resumed - cuts <= longest_later_s
+    )
+    return float(cuts[is_cut].max(initial=times[0]))
 
 
 def clipped(tasks: pd.DataFrame, no_later_than: float) -> pd.DataFrame:

@@ -141,7 +141,7 @@ def occupancy(run: Any, ax: Axes | None = None) -> Axes:
     share = rows.cores.to_numpy() / run.cluster.table().cores.to_numpy()[rows.server]
     changes = np.zeros((band.max(initial=0) + 1, steps + 2))
     for times, sign in ((rows.start, 1), (rows.end, -1)):
-        part, step = np.modf((times.to_numpy() - run.schedule.start) / span * steps)
+        part, step = np.modf(((times.to_numpy() - run.schedule.start) / span).clip(0, 1) * steps)
         np.add.at(changes, (band, step.astype(int)), sign * share * (1 - part))
         np.add.at(changes, (band, step.astype(int) + 1), sign * share * part)
     servers = np.bincount(np.arange(len(used)) * len(changes) // max(len(used), 1), minlength=1).clip(1)
@@ -175,8 +175,9 @@ def save_savings(savings: pd.DataFrame, title: str, path: Path) -> None:
             capsize=2,
         )
         ax.axvline(0, color="black", linewidth=0.8)
+        ax.set_xlim(min(ax.get_xlim()[0], -1), max(ax.get_xlim()[1], 1))
         for place, note in enumerate(savings.get("note", [])):
-            ax.text(0.5, place, note, transform=ax.get_yaxis_transform(), ha="center", va="center")
+            ax.text(0.02, place, note, transform=ax.get_yaxis_transform(), va="center")
         rows = savings.index.to_frame().to_dict("records")
         ax.set_yticks(range(len(rows)), [", ".join(f"{k} {v}" for k, v in row.items()) for row in rows])
         ax.set(xlabel=title, ylim=(len(savings) - 0.5, -0.5))

@@ -15,7 +15,8 @@ from wattbook.errors import InputError, unknown
 
 ALIKE = 1e-3  # core hours, or windows, within this share of each other count as the same
 SAVED = {"total_kwh": "saved_pct", "carbon_kg": "carbon_saved_pct", "cost": "cost_saved_pct"}
-FALLS_WITH_WORK = re.compile(r"kwh|carbon|cost|peak_w")  # measures that doing less would improve
+# Measures that can be compared whatever work was done: times, counts of tasks, and amounts for a unit of work.
+OF_SERVICE = re.compile(r"_s$|wait|slowdown|^late$|tasks|completed|rejected|interrupted|core_hours|_per_")
 WORK_DIFFERS = "the work done differs"
 WINDOWS_DIFFER = "the windows differ"
 
@@ -32,6 +33,13 @@ def _why_unlike(rows: pd.DataFrame, base: pd.DataFrame) -> np.ndarray:
         own_s, base_s = (_floats(table.window_end - table.window_start) for table in (rows, base))
         windows_differ = ~np.isclose(own_s, base_s, rtol=ALIKE, atol=0)
     return np.select([work_differs, windows_differ], [WORK_DIFFERS, WINDOWS_DIFFER], "")
+
+
+def work_differs(figures: list[dict[str, Any]], groups: list[Any]) -> bool:
+    """Whether any of these summaries did other work than the first of its group."""
+    firsts: dict[Any, dict[str, Any]] = {}
+    bases = [firsts.setdefault(group, own) for group, own in zip(groups, figures, strict=True)]
+    return WORK_DIFFERS in _why_unlike(pd.DataFrame(figures), pd.DataFrame(bases))
 
 
 def _floats(values: pd.Series) -> np.ndarray:
@@ -106,7 +114,8 @@ def paired(
     Returns
     -------
     `mean`, `low` and `high`, and `work_pct` of the baseline's core hours if the table has them. Where the work done
-    or the window differs, a saving in energy, carbon or cost is NaN, and a column `note` says why.
+    or the window differs, the saving is NaN, and a column `note` says why. Times, counts of tasks and columns
+    with ``_per_`` in their names are compared all the same.
     """
     by = [by] if isinstance(by, str) else list(by)
     over = [over] if isinstance(over, str) else list(over)
@@ -119,7 +128,7 @@ def paired(
     pairs = rows[list(dict.fromkeys([*by, among, *over]))].assign(
         _own=_floats(rows[value]), _base=_floats(base[value])
     )
-    pairs["_note"] = _why_unlike(rows, base) if FALLS_WITH_WORK.search(value) else ""
+    pairs["_note"] = "" if OF_SERVICE.search(str(value)) else _why_unlike(rows, base)
     if "core_hours" in table:
         pairs = pairs.assign(_work=_floats(rows.core_hours), _base_work=_floats(base.core_hours))
     groups = pairs.groupby([*by, among], sort=False, observed=True)
@@ -143,6 +152,7 @@ def _pairs(
 
 def _saving(pairs: pd.DataFrame, over: list[str]) -> dict[str, Any]:
     saved = pd.Series(_per_cent(pairs["_base"] - pairs["_own"], pairs["_base"].mean()), pairs.index)
+    saved = saved.round(9) + 0.0  # rounding error is no saving
     halves = []
     for name in over:
         means = (

@@ -41,17 +41,16 @@ class Run:
 
     def summary(self) -> pd.Series:
         """Outcomes, work done, delay and energy, with the lower bound for that work and the metered window."""
-        result = self.result()
-        if (taken := summary.taken.get()) is not None:
-            taken.append(result)
-        return pd.Series(list(result.figures.values()), labels(*result.figures).view(), object)
+        figures = self.result().figures
+        return pd.Series(list(figures.values()), labels(*figures).view(), object)
 
     def result(self) -> Result:
         """The summary in the form that comparisons need."""
         cluster = read_cluster(self.cluster)
-        return summary.result_of(
+        made = summary.result_of(
             self.schedule, self.tasks, cluster, self.series, self.policy, self.clairvoyant
         )
+        return summary.watched(made)
 
     def until(self, end: float) -> Self:
         """The same run metered until this second, such as a comparison's `window_end`, with its servers at rest."""
@@ -222,6 +221,8 @@ def setting_of(
     """Check a workload, keep the period that it covers, and put it on one clock with the series and the window."""
     workload.check(tasks)
     zone = clock.zone(timezone or tasks.attrs.get("timezone", "UTC")).key
+    if zone != "UTC" and tasks.attrs.get(clock.UNZONED) and start_at is None:
+        raise InputError(f"the workload's dates were read as UTC; give timezone={zone!r} to read_workload")
     start, end = _in_seconds(window, zone)
     tasks = coverage.clipped(tasks, np.inf if start is None else start)
     first = workload.first_submission(tasks)
@@ -275,7 +276,7 @@ def _foresight(
         return "true durations, since estimates are missing or exact"
     if "use_estimate" in reads and is_the_truth(tasks, "use_estimate"):
         return "each task's true use, since its estimates are exact"
-    is_users = chosen.choose is not None and inspecting.is_users(chosen.choose)
+    is_users = chosen.choose is not None and not inspecting.is_built_in(chosen.choose)
     if is_users and len(tasks) > 1 and inspecting.holds(chosen.choose, tasks["duration"].to_numpy()):
         return "a copy of the true durations"
     return ""

@@ -1,14 +1,16 @@
 """A grid of parameters in, and a tidy table out."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import joblib
 import pandas as pd
 
-from wattbook import stopping, summary
+from wattbook import savings, stopping, summary
 from wattbook.simulation import Run
 
 Row = dict[str, Any]
@@ -22,31 +24,55 @@ def study(function: Callable[..., Any], /, **grid: Iterable | Mapping) -> pd.Dat
     table is the same for any number of cores.
 
     Runs of the same tasks, from the same date and with the same `seed`, are metered over one window, as in
-    `compare`. That holds for every figure that the function passes on from `Run.summary` as it is. So return
-    the figures, and work out ratios from the table.
+    `compare`. If that changes a summary from which the function worked out numbers of its own, the function is
+    called once more, and then gets the longer summary. Where such runs did different work, the table gains the
+    columns `completed` and `core_hours`.
     """
     every = points(grid)
-    calls = [partial(_call, function, values) for _, values in every]
-    returned = stopping.run_all(calls, joblib.cpu_count())  # the kernels release the interpreter's lock
+    cores = joblib.cpu_count()  # the kernels release the interpreter's lock, so threads will do
+    calls = stopping.run_all([partial(_call, function, values, {}) for _, values in every], cores)
 
-    uses = [
-        (rows, labels, result, len(results) == 1)
-        for (labels, _), (rows, results) in zip(every, returned, strict=True)
-        for result in results
-    ]
-    results = [result for _, _, result, _ in uses]
-    groups = [summary.replicate(result, labels) for _, labels, result, _ in uses]
-    for (rows, _, result, alone), end in zip(uses, summary.common_ends(results, groups), strict=True):
+    results = [(number, result) for number, call in enumerate(calls) for result in call.results]
+    groups = [summary.replicate(result, every[number][0]) for number, result in results]
+    ends: dict[int, dict[Hashable, float]] = defaultdict(dict)
+    for (number, result), end in zip(
+        results, summary.common_ends([r for _, r in results], groups), strict=True
+    ):
         if end > result.figures["window_end"]:
-            _extend(rows, result, end, alone)
-    return tidy((labels, rows) for (labels, _), (rows, _) in zip(every, returned, strict=True))
+            ends[number][result.case] = end
+    again = [number for number in ends if not _extended(calls[number], ends[number])]
+    repeats = stopping.run_all(
+        [partial(_call, function, every[number][1], ends[number]) for number in again], cores
+    )
+    for number, call in zip(again, repeats, strict=True):
+        calls[number] = call
+
+    if all(len(call.results) == 1 for call in calls) and savings.work_differs(
+        [r.figures for _, r in results], groups
+    ):
+        for call in calls:
+            for row in call.rows:
+                row.update(
+                    {
+                        name: call.results[0].figures[name]
+                        for name in ("completed", "core_hours")
+                        if name not in row
+                    }
+                )
+    return tidy((labels, call.rows) for (labels, _), call in zip(every, calls, strict=True))
 
 
-def _call(function: Callable[..., Any], values: Row) -> tuple[list[Row], list[summary.Result]]:
-    """The rows that a function returns, and the summaries that it took on the way."""
-    results: list[summary.Result] = []
-    summary.taken.set(results)
-    return _rows(function(**values)), results
+class Call(NamedTuple):
+    """The rows that the function returned, and the results that it took on the way."""
+
+    rows: list[Row]
+    results: list[summary.Result]
+
+
+def _call(function: Callable[..., Any], values: Row, ends: dict[Hashable, float]) -> Call:
+    watch = summary.Watch([], ends)
+    summary.watch.set(watch)
+    return Call(_rows(function(**values)), watch.results)
 
 
 def _rows(returned: Any) -> list[Row]:
@@ -59,20 +85,35 @@ def _rows(returned: Any) -> list[Row]:
     return [dict(returned.items()) if isinstance(returned, Mapping | pd.Series) else {"value": returned}]
 
 
-def _extend(rows: list[Row], result: summary.Result, end: float, alone: bool) -> None:
-    """Replace each of a summary's figures in these rows by its value over the longer window.
+def _extended(call: Call, ends: dict[Hashable, float]) -> bool:
+    """Put the figures over the longer windows into a call's rows, or return False if it must be made again.
 
-    A figure is known under any name by being the very same object. Where the call took this summary `alone`,
-    a copy under the same name counts too.
+    A figure that was passed on is known, under any name, by being the very same object.
     """
-    names = {id(value): name for name, value in result.figures.items() if isinstance(value, float)}
-    longer = summary.padded(result, end)
-    for row in rows:
-        for column, value in row.items():
-            if id(value) in names:
-                row[column] = longer[names[id(value)]]
-            elif alone and isinstance(value, float) and value == result.figures.get(column):
-                row[column] = longer[column]
+    longer: dict[int, Any] = {}
+    changed = set()
+    for result in call.results:
+        figures = summary.padded(result, ends.get(result.case, -math.inf))
+        longer |= {
+            id(value): figures[name] for name, value in result.figures.items() if isinstance(value, float)
+        }
+        changed |= {name for name, value in result.figures.items() if figures[name] != value}
+    for row in call.rows:
+        own = {
+            column for column, value in row.items() if id(value) not in longer and not _is_exact(value, call)
+        }
+        if own and (changed != {"window_end"} or "window_end" in own):
+            return False
+    for row in call.rows:
+        row.update({column: longer[id(value)] for column, value in row.items() if id(value) in longer})
+    return True
+
+
+def _is_exact(value: Any, call: Call) -> bool:
+    """Whether a value is text, or one of the counts that no window changes."""
+    return isinstance(value, str) or any(
+        value is own for result in call.results for own in result.figures.values()
+    )
 
 
 def points(grid: Mapping[str, Iterable | Mapping]) -> list[tuple[Row, Row]]:

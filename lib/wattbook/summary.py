@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,9 +44,31 @@ class Result:
     series: dict[str, pd.Series]
     rest: Callable[[], Rest] | None
 
+    @property
+    def case(self) -> Hashable:
+        """What is equal for runs of the same tasks from the same date."""
+        return self.workload, self.figures["window_start"]
 
-# `study` sets this to a list, to learn of the summaries that its function takes.
-taken: ContextVar[list[Result] | None] = ContextVar("taken", default=None)
+
+class Watch(NamedTuple):
+    """How `study` learns of the results that its function takes, and has them metered for longer.
+
+    `ends` gives the end of the common window for a workload and the start of its window.
+    """
+
+    results: list[Result]
+    ends: dict[Hashable, float]
+
+
+watch: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+def watched(result: Result) -> Result:
+    """A result as the study that is under way in this thread wants it, if there is one."""
+    if (study := watch.get()) is not None:
+        result = replace(result, figures=padded(result, study.ends.get(result.case, -np.inf)))
+        study.results.append(result)
+    return result
 
 
 def result_of(
@@ -193,4 +215,4 @@ def on_common_windows(results: Sequence[Result], groups: Sequence[Hashable]) -> 
 
 def replicate(result: Result, labels: dict[str, Any]) -> Hashable:
     """In a grid, the group of runs that are compared: those of the same tasks, from the same date, with one seed."""
-    return result.workload, result.figures["window_start"], repr(labels.get("seed"))
+    return result.case, repr(labels.get("seed"))

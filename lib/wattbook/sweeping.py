@@ -1,6 +1,5 @@
 """`wattbook sweep`: a study's runs, each stored as soon as it ends, and then set side by side."""
 
-import csv
 import json
 import logging
 from contextlib import closing
@@ -64,10 +63,11 @@ def sweep(
     table = studies.tidy(zip((job.labels for job in done), rows, strict=True))
     with files.writing(RESULTS) as path:
         storing.save_table(table, path)
+    found = _savings(table, plan, baseline) if baseline else pd.DataFrame()
     for stale in SAVINGS:
         files.remove(stale)
-    if baseline:
-        _save_savings(table, plan, baseline, files)
+    if baseline and len(found):
+        table.attrs["savings"] = _save_savings(found, plan.measure, baseline, files)
     if failures:
         heading = f"{len(failures):,} of {len(failures) + len(stored):,} runs failed; the rest are in {out}"
         raise InputError("\n".join([heading, *sorted(failures)]))
@@ -126,15 +126,20 @@ def _is_from_a_sweep(path: Path) -> bool:
         return (
             b"Software\0Matplotlib" in path.read_bytes()[:200] and table.is_file() and _is_from_a_sweep(table)
         )
-    with path.open(encoding="utf-8", errors="replace") as file:
-        header = next(csv.reader([file.readline(100_000)]), [])
+    try:
+        table = pd.read_csv(path, float_precision="round_trip")
+    except ValueError:
+        return path.read_bytes() == b"\n"  # what a sweep leaves when every run fails
     labels = {name for run in runs for name in run.labels}
-    if path.name == RESULTS:
-        columns = labels.union(*(row for run in runs for row in run.rows))
-        begins_as_a_run = any(header[: len(run.labels)] == list(run.labels) for run in runs)
-        return path.stat().st_size == 1 or (begins_as_a_run and set(header) <= columns)
-    figures = [name for name in header if name not in labels]
-    return figures[:3] == ["mean", "low", "high"] and set(figures[3:]) <= {"work_pct", "note"}
+    if path.name != RESULTS:
+        figures = [name for name in table if name not in labels]
+        return figures[:3] == ["mean", "low", "high"] and set(figures[3:]) <= {"work_pct", "note"}
+    rows = [run.labels | row for run in runs for row in run.rows]
+    if len(table) > len(rows) or not labels & set(table) or not set(table) <= labels.union(*rows):
+        return False
+    return "total_kwh" not in table or bool(
+        table["total_kwh"].isin([row.get("total_kwh") for row in rows]).all()
+    )
 
 
 def _aligned(
@@ -175,29 +180,32 @@ def _baseline(plan: Study, jobs: list[Job]) -> Baseline | None:
     return found[0]
 
 
-def _save_savings(table: pd.DataFrame, plan: Study, baseline: Baseline, files: OwnFiles) -> None:
-    """Save paired savings against the baseline, and a plot of them. Seeds and dates are the replicates."""
+def _savings(table: pd.DataFrame, plan: Study, baseline: Baseline) -> pd.DataFrame:
+    """Paired savings against the baseline. Seeds and dates are the replicates."""
     axis, label = baseline
     if table.empty or not 0 < (table[axis] == label).mean() < 1:  # failures left nothing to compare
-        return
-    if plan.measure not in table:
-        raise unknown("measure", plan.measure, table.columns)
-    from wattbook import plots
-
+        return pd.DataFrame()
+    measures = table.select_dtypes("number").columns
+    if plan.measure not in measures:
+        raise unknown("measure", plan.measure, measures)
     over = [name for name in ("seed", "start_at") if name in table and name != axis]
     axes = [name for name in ("workload", "cluster", "policy", *plan.parameters) if name not in [axis, *over]]
     by = [name for name in axes if table[name].nunique() > 1]
-    found = savings.paired(table, plan.measure, label, by, axis, over)
-    if found.empty:
-        return
-    title = f"Saving in {plan.measure} against {axis} {label} (%)"
+    return savings.paired(table, plan.measure, label, by, axis, over)
+
+
+def _save_savings(found: pd.DataFrame, measure: str, baseline: Baseline, files: OwnFiles) -> str:
+    """Save the savings and a plot of them, and return them as text."""
+    from wattbook import plots
+
+    title = f"Saving in {measure} against {baseline[0]} {baseline[1]} (%)"
     shown = found
     if found["low"].notna().any():
         title += ", with 95 % intervals"
     else:
         shown = found.drop(columns=["low", "high"])
-    table.attrs["savings"] = f"{title}\n{shown.to_string(float_format='{:.3g}'.format, na_rep='-')}"
     with files.writing("savings.csv") as path:
         storing.save_table(found, path)
     with files.writing("savings.png") as path:
         plots.save_savings(found[:60], title, path)
+    return f"{title}\n{shown.to_string(float_format='{:.3g}'.format, na_rep='-')}"

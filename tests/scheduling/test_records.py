@@ -1,5 +1,7 @@
 """What a policy's record states: its settings, what it honours, and what it knows of the future."""
 
+import signal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +39,7 @@ def test_settings_go_by_name(compiled):
 
     assert chosen(by_place, a=1, b=0) == chosen(by_place, b=0, a=1) == [1, 1, 1]
     assert chosen(by_name, first=2, step=3) == chosen(by_name, step=3, first=2) == [2, 5, 8]
+    assert chosen(lambda task, servers, state, *, first=signal.SIGINT: first) == [2, 2, 2]
     assert chosen(by_name, first=4) == [4, 5, 6]
     with pytest.raises(wb.InputError, match="needs its setting first"):
         chosen(by_name)

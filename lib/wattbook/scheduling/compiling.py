@@ -31,10 +31,10 @@ def compiled_run(policy: Policy, arguments: tuple) -> Callable[[], int]:
     if kinds not in _engines:
         _engines[kinds] = _engine(arguments)
     entry, signature = _engines[kinds]
-    if inspecting.is_users(policy.choose):
-        choose = _users(policy, signature)
-    else:
+    if inspecting.is_built_in(policy.choose):
         choose = _library(_given_its_settings(policy.choose), signature)
+    else:
+        choose = _users(policy, signature)
     return lambda: entry(choose, *arguments)
 
 
@@ -121,11 +121,11 @@ def _call_with_settings(policy: Policy) -> str:
     parameters = inspecting.parameters(policy.choose)
     if not parameters:
         return ""
-    arguments = [
-        f"{name}={type(value).__name__}(state.settings[{place}])"
-        for place, (name, value) in enumerate(policy.numbers().items())
-        if name in parameters
-    ]
+    arguments = []
+    for place, (name, value) in enumerate(policy.numbers().items()):
+        kind = next(kind for kind in (bool, int, float) if isinstance(value, kind))
+        if name in parameters:
+            arguments.append(f"{name}={kind.__name__}(state.settings[{place}])")
     return f"lambda task, servers, state: choose(task, servers, state, {', '.join(arguments)})"
 
 
@@ -134,7 +134,15 @@ def _with_helpers(function: types.FunctionType, done: dict) -> Any:
     if function not in done:
         scope = dict(function.__globals__)
         cells = tuple(types.CellType(cell.cell_contents) for cell in function.__closure__ or ())
-        copy = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+        # numba cannot pass keyword-only parameters, so the copy takes them as ordinary ones.
+        code = function.__code__
+        count = code.co_argcount + code.co_kwonlyargcount
+        keyword_defaults = map(
+            (function.__kwdefaults__ or {}).get, code.co_varnames[code.co_argcount : count]
+        )
+        defaults = (*(function.__defaults__ or ()), *keyword_defaults)
+        code = code.replace(co_argcount=count, co_kwonlyargcount=0)
+        copy = types.FunctionType(code, scope, function.__name__, defaults, cells)
         done[function] = numba.njit(nogil=True, boundscheck=True, pipeline_class=StoppableCompiler)(copy)
         mentioned = list(inspecting.attributes_in(function))
         for name, value in inspecting.globals_in(function).items():

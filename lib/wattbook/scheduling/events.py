@@ -145,10 +145,8 @@ def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
     times, counts = np.array(awake["start"], float), np.array(awake["n"], float)
     if not np.isin(counts, np.arange(size + 1)).all():
         raise InputError(f"each pattern's n must be a whole number from 0 to the cluster's {size} servers")
-    if not ((times[1:] >= 0).all() and np.isfinite(times).all() and (np.diff(times) > 0).all()):
-        raise InputError(
-            "the patterns' starts must be seconds that rise, and none but the first may fall before 0"
-        )
+    if not (np.isfinite(times).all() and (np.diff(times) > 0).all()):
+        raise InputError("the patterns' starts must be seconds that rise")
     if "end" in awake and not np.allclose(awake["end"].iloc[:-1], times[1:], rtol=0):
         raise InputError("each pattern must end where the next one starts")
     times[:1] = -np.inf  # the first pattern is in force from the outset
@@ -157,7 +155,7 @@ def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
 
 def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
     tasks, _, _, easy, fleet, books = arguments
-    is_users = inspecting.is_users(policy.choose)
+    is_users = not inspecting.is_built_in(policy.choose)
     parameters = inspecting.parameters(policy.choose)
     if is_users:
         refuse_writing(policy.choose)

@@ -1,4 +1,4 @@
-"""A binary heap of (key, item) in preallocated arrays. Keys are zero or more."""
+"""A binary heap of (key, item) in preallocated arrays. Keys below zero come first, but in no set order."""
 
 from typing import NamedTuple
 

@@ -31,6 +31,11 @@ def is_users(value: Any) -> bool:
     return not (isinstance(value, type | types.ModuleType) and "site-packages" in file)
 
 
+def is_built_in(choose: Any) -> bool:
+    """Whether a policy's function is one of Wattbook's own."""
+    return isinstance(choose, types.FunctionType) and (choose.__module__ or "").startswith("wattbook.")
+
+
 def plain(value: Any) -> Any:
     """The Python function behind one that numba compiled. Any other value is returned as it is."""
     return value.py_func if is_jitted(value) else value

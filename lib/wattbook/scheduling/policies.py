@@ -146,9 +146,9 @@ def load(source: str) -> Callable:
 
 @contextmanager
 def _importing_beside(file: Path) -> Iterator[None]:
-    """Let a file import its neighbours, and then forget them, so that the next load sees any edit."""
+    """Let a file import its neighbours afresh, and then forget them, so that each load sees any edit."""
     folder = file.resolve().parent
-    known = set(sys.modules)
+    set_aside = _forget_modules_in(folder)
     writes_bytecode = not sys.dont_write_bytecode
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True  # cached bytecode misses an edit made within the same second
@@ -158,8 +158,14 @@ def _importing_beside(file: Path) -> Iterator[None]:
     finally:
         sys.path.remove(str(folder))
         sys.dont_write_bytecode = not writes_bytecode
-        for name in sys.modules.keys() - known:
-            neighbour = folder / name.partition(".")[0]
-            source = Path(getattr(sys.modules[name], "__file__", None) or "")
-            if source == neighbour.with_suffix(".py") or source.is_relative_to(neighbour):
-                del sys.modules[name]
+        _forget_modules_in(folder)
+        sys.modules.update(set_aside)
+
+
+def _forget_modules_in(folder: Path) -> dict[str, Any]:
+    """Take the user's modules that are named like a folder's out of `sys.modules`, and return them."""
+    neighbours = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()} - {
+        "__main__"
+    }
+    names = [name for name in list(sys.modules) if name.partition(".")[0] in neighbours]
+    return {name: sys.modules.pop(name) for name in names if inspecting.is_users(sys.modules[name])}

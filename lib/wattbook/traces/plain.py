@@ -49,6 +49,7 @@ def read(
                 and np.ptp(submit) < tasks.duration.max()
             ):
                 refuse_day_numbers(batch, "submit", submit)
+            selection.used_timezone = spelling.used_timezone
             yield selection.take(tasks, batch, part, {})
 
 

@@ -67,6 +67,8 @@ def read_workload(
     workload.note_left_out(tasks, name, omitted)
     if timezone:
         tasks.attrs["timezone"] = timezone
+    elif selection.used_timezone:
+        tasks.attrs[clock.UNZONED] = True
     return tasks
 
 

@@ -64,6 +64,7 @@ def read(
         for batch in _batches(path):
             text = batch.table
             submit, start, end = (spelling.moments(batch, name) for name in ("submit", "start", "end"))
+            selection.used_timezone = spelling.used_timezone
             refuse_day_numbers(batch, "submit", submit)
             cores = _scaled(batch, "alloccpus" if "alloccpus" in text.column_names else "ncpus")
             nodes, job = _scaled(batch, "nnodes"), text["jobid"].to_pandas()

@@ -24,6 +24,7 @@ class Selection:
     seed: int = 0
     omitted: dict[str, np.ndarray] = field(default_factory=lambda: defaultdict(lambda: np.zeros(2)))
     kept: int = 0
+    used_timezone: bool = False  # whether any date lacked an offset
 
     def __post_init__(self) -> None:
         if not 0 < self.sample <= 1:

@@ -26,6 +26,7 @@ class Spelling:
     decimal: str | None = None
     day_first: bool | None = None
     timezone: str = "UTC"
+    used_timezone: bool = False  # whether any date lacked an offset
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -101,6 +102,7 @@ class Spelling:
             return self.seconds(batch, name)
         stamps = self.dates(batch, name)
         if stamps.dt.tz is None:
+            self.used_timezone = True
             forward = stamps[::-1] if np.sign(stamps.diff().dt.total_seconds()).sum() < 0 else stamps
             repeated = self._repeated(forward)
             back = (

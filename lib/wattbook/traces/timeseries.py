@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError, validate_call
 
-from wattbook.clock import when
+from wattbook.clock import UNZONED, when
 from wattbook.errors import InputError, unknown
 from wattbook.traces import delimited, units
 from wattbook.traces.delimited import Batch, Layout, key
@@ -79,7 +79,10 @@ def read_series(
     if said := ", ".join(f"{count:,} {what}" for what, count in notes.items() if count):
         logging.getLogger("wattbook").warning("%s: %s", path.name, said)
     index = pd.to_datetime((series.index * 1e6).to_numpy().round().astype(np.int64), unit="us", utc=True)
-    return series.set_axis(index.rename("time")).rename(path.name)
+    series = series.set_axis(index.rename("time")).rename(path.name)
+    if spelling.used_timezone and not zone:
+        series.attrs[UNZONED] = True
+    return series
 
 
 def read_with_settings(path: str | Path, kind: str, settings: dict[str, Any]) -> pd.Series:
