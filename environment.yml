@@ -23,6 +23,7 @@ dependencies:
   - pandas>=3.0
   - papermill>=2.6
   - platformdirs>=4.2
+  - pvlib>=0.11
   - pyarrow>=18
   - pydantic>=2.9
   - pytorch-cpu>=2.4

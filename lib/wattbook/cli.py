@@ -30,9 +30,12 @@ def main() -> None:
 
 def _series(name: str, about: str) -> Any:
     """The options that name a series, and that settle what its file leaves open."""
-    file = click.option(f"--{name}", type=PATH, metavar="FILE", help=about)
+    file = click.option(f"--{name}", type=PATH, multiple=True, metavar="FILE", help=about)
     more = click.option(
-        f"--{name}-option", multiple=True, metavar="KEY=VALUE", help="Its column, unit, where, timezone..."
+        f"--{name}-option",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Its column, unit, year... With several files, 2:KEY=VALUE is for the second alone.",
     )
     return lambda command: file(more(command))
 
@@ -140,7 +143,7 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
 @click.option("--by", metavar="COLUMN", help="What --accounts adds up over: user, job or task.")
 @_series("carbon", "Carbon intensity over time.")
 @_series("price", "The price of electricity over time.")
-@_series("supply", "Renewable power over time.")
+@_series("supply", "Renewable power over time. Repeat to add sources up.")
 @click.option(
     "--max-delay",
     "max_delay_s",
@@ -187,10 +190,12 @@ def simulate(trace: Path, cluster: str, policy: tuple[str, ...], seed: int, **op
             raise InputError(f"--{option.replace('_', '-')} goes with --{needed}")
     by = given.pop("by", None)
     outputs = {name: given.pop(name) for name in ("schedule", "accounts") if name in given}
-    _check_outputs(list(outputs.values()), [trace, *(given[name] for name in series.NAMES if name in given)])
+    _check_outputs(
+        list(outputs.values()), [trace, *(path for name in series.NAMES for path in given.get(name, ()))]
+    )
 
     rules = {name: given.pop(name) for name in SIMULATE_OPTIONS if name in given}
-    for name in given.keys() & set(series.NAMES):
+    for name in [name for name in series.NAMES if name in given]:
         rules[name] = _read_series(
             name, given.pop(name), given.pop(f"{name}_option", ()), given.get("timezone")
         )
@@ -238,12 +243,22 @@ def _pairs(option: str, settings: tuple[str, ...]) -> dict[str, str]:
     return dict(setting.split("=", 1) for setting in settings)
 
 
-def _read_series(name: str, path: Path, settings: tuple[str, ...], timezone: str | None) -> Any:
+def _read_series(name: str, paths: tuple[Path, ...], settings: tuple[str, ...], timezone: str | None) -> list:
+    """A series from each file, with the settings that are for all of them or for its number."""
     from wattbook.traces.timeseries import read_with_settings
 
-    options = {"local_timezone": timezone} | _pairs(f"--{name}-option", settings)
+    options: list[dict[str, Any]] = [{"local_timezone": timezone} for _ in paths]
+    for setting, value in sorted(
+        _pairs(f"--{name}-option", settings).items(), key=lambda pair: ":" in pair[0]
+    ):
+        number, _, setting = setting.rpartition(":")
+        if number and number not in map(str, range(1, len(paths) + 1)):
+            raise InputError(f"--{name}-option {number}:{setting} is for a file that --{name} does not give")
+        for own in [options[int(number) - 1]] if number else options:
+            own[setting] = value
+    kind = "power" if name == "supply" else name
     try:
-        return read_with_settings(path, "power" if name == "supply" else name, options)
+        return [read_with_settings(path, kind, own) for path, own in zip(paths, options, strict=True)]
     except InputError as error:
         raise InputError(
             f"{error} (--{name}-option KEY=VALUE)" if "; set " in str(error) else str(error)

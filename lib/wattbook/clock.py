@@ -1,7 +1,7 @@
 """The one clock of a run: seconds, with dates as Unix time. One time zone serves all dates that carry none."""
 
 from datetime import date
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -49,11 +49,13 @@ def when(seconds: float, timezone: str = "UTC") -> str:
     return f"{pd.Timestamp(round(seconds), unit='s', tz=timezone):%Y-%m-%d %H:%M %Z}"
 
 
-def zoned(table: pd.Series | pd.DataFrame, timezone: str) -> pd.Series | pd.DataFrame:
-    """A series or a forecast whose dates, if they carry no zone, are taken to be in `timezone`.
+def zoned(table: Any, timezone: str) -> Any:
+    """A series, a list of them or a forecast whose dates, if they carry no zone, are taken to be in `timezone`.
 
     That includes a series from a file that stated no zone, which `read_series` took to be in UTC for the time being.
     """
+    if isinstance(table, list | tuple):
+        return [zoned(part, timezone) for part in table]
     index = getattr(table, "index", None)
     if not isinstance(index, pd.DatetimeIndex):
         return table

@@ -4,7 +4,7 @@ import textwrap
 
 import pandas as pd
 
-from wattbook import clock, savings
+from wattbook import clock, savings, workload
 from wattbook.simulation import Run
 
 LABELS = {
@@ -92,6 +92,7 @@ def caveats(table: pd.DataFrame, runs: list[Run], log: pd.DataFrame) -> str:
         notes.append(
             f"There is no saving where the work done differs. Of the baseline's core hours, {shares}."
         )
+    notes += workload.notes(runs[0].tasks)
     if table.late.any():
         notes.append("Late tasks completed after their deadline.")
     for foresight in dict.fromkeys(run.foresight for run in runs if run.clairvoyant):

@@ -1,5 +1,6 @@
 """Running a policy on a workload and a cluster."""
 
+import html
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, NamedTuple, Self
@@ -90,10 +91,13 @@ class Run:
         )
 
     def __repr__(self) -> str:
-        return self._for_reading().to_string()
+        return "\n".join([self._for_reading().to_string(), *workload.notes(self.tasks)])
 
     def _repr_html_(self) -> str:
-        return self._for_reading().drop("policy").to_frame(self.policy).to_html(float_format="{:,.2f}".format)
+        table = (
+            self._for_reading().drop("policy").to_frame(self.policy).to_html(float_format="{:,.2f}".format)
+        )
+        return table + "".join(f"<p>{html.escape(note)}</p>" for note in workload.notes(self.tasks))
 
 
 class Setting(NamedTuple):
@@ -127,8 +131,8 @@ def simulate(
     policy: PolicyLike = DEFAULT,
     *,
     carbon: pd.Series | None = None,
-    price: pd.Series | None = None,
-    supply: pd.Series | None = None,
+    price: pd.Series | list[pd.Series] | None = None,
+    supply: pd.Series | list[pd.Series] | None = None,
     start_at: Moment | None = None,
     window: Window | None = None,
     timezone: str | None = None,
@@ -143,6 +147,7 @@ def simulate(
     ----------
     carbon, price, supply
         Series from `read_series`, in g/kWh, money per kWh and W. They add carbon, cost and the renewable share.
+        A list of series is added up, whatever their steps.
     start_at
         A date or second at which to place the first submission, so that the run falls within the series.
         Deadlines, releases, patterns and the window move with it.
@@ -176,6 +181,7 @@ def simulate(
     setting = setting_of(tasks, start_at, window, timezone, carbon=carbon, price=price, supply=supply)
     tasks = setting.tasks
     chosen.check(tasks, cluster, options.get("awake"))
+    _refuse_threads_for_cores(tasks, cluster)
     foresight = _foresight(chosen, tasks, options, setting.series)
 
     if isinstance(options.get("awake"), pd.DataFrame):
@@ -216,7 +222,7 @@ def setting_of(
     start_at: Moment | None = None,
     window: Window | None = None,
     timezone: str | None = None,
-    **given: pd.Series | None,
+    **given: Any,
 ) -> Setting:
     """Check a workload, keep the period that it covers, and put it on one clock with the series and the window."""
     workload.check(tasks)
@@ -243,7 +249,7 @@ def setting_of(
     if timezone:
         tasks = tasks.copy(deep=False)
         tasks.attrs["timezone"] = zone
-    zoned = {name: clock.zoned(values, zone) for name, values in series.named(given).items()}
+    zoned = series.named({name: clock.zoned(values, zone) for name, values in given.items()})
     return Setting(tasks, zoned, zone, first, new_start, None if start is end is None else (start, end))
 
 
@@ -259,6 +265,21 @@ def _in_seconds(window: Window | None, zone: str) -> tuple[float | None, float |
     if not (np.isfinite(ends).all() and (np.diff(ends) > 0).all()):
         raise InputError(f"the window must end after it starts, not run from {window[0]} to {window[1]}")
     return start, end
+
+
+def _refuse_threads_for_cores(tasks: pd.DataFrame, cluster: Cluster) -> None:
+    """Raise if over 1 % of a Slurm log's work had more CPUs on a node than any server has cores."""
+    if tasks.attrs.get("format") != "sacct" or "nodes" not in tasks:
+        return
+    most = max(kind.cores for kind in cluster.servers)
+    per_node = tasks["cores"] / tasks["nodes"].where(tasks["nodes"] >= 1)
+    work = tasks["cores"] * tasks["duration"]
+    if work[per_node > most].sum() > 0.01 * work.sum():
+        raise InputError(
+            f"{(per_node > most).sum():,} job(s) had up to {per_node.max():g} CPUs on one node, but no server has over "
+            f"{most:g} cores. Slurm counts hardware threads as CPUs, so give each server's threads as its cores in "
+            "the cluster file, and describe every kind of node"
+        )
 
 
 def _foresight(

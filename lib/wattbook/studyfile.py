@@ -236,16 +236,15 @@ def _tasks(given: Any, folder: Path, timezone: str | None) -> tuple[Any, float, 
 def _series(study: Study, folder: Path, zone: str) -> dict[str, pd.Series]:
     from wattbook.traces.timeseries import read_with_settings
 
-    found = {}
-    for name, given in study.series.items():
+    def read(name: str, given: Any) -> pd.Series:
+        if isinstance(given, list):
+            return series.add(*(read(name, part) for part in given))
         if isinstance(given, pd.Series):
-            found[name] = clock.zoned(given, zone)
-        else:
-            options = {"local_timezone": zone} | _options(given, folder)
-            found[name] = read_with_settings(
-                options.pop("file", ""), name.replace("supply", "power"), options
-            )
-    return found
+            return clock.zoned(given, zone)
+        options = {"local_timezone": zone} | _options(given, folder)
+        return read_with_settings(options.pop("file", ""), name.replace("supply", "power"), options)
+
+    return {name: read(name, given) for name, given in study.series.items()}
 
 
 def _options(given: Any, folder: Path) -> dict[str, Any]:

@@ -103,6 +103,7 @@ def result_of(
         "bound_kwh": bounds.energy_bound(schedule, cluster),
         **energy,
         **_timeliness(schedule, tasks, waited=bool(waits.any())),
+        **({"gpu_hours_left_out": workload.gpu_hours(tasks)} if "gpus" in tasks else {}),
         "window_start": float(schedule.start),
         "window_end": float(schedule.end),
         "clairvoyant": clairvoyant,

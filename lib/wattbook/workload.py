@@ -17,8 +17,9 @@ SLOT_S = 300.0  # the step of a `usage` profile
 
 REQUIRED = ["submit", "duration", "cores"]
 NUMERIC = [*REQUIRED, "estimate", "memory", "storage", "deadline", "timeout", "priority"]
-NUMERIC += ["nodes", "release", "latency", "use", "use_estimate", "logged_wait"]
-LABELS = ["job", "user", "machine"]
+NUMERIC += ["nodes", "release", "latency", "use", "use_estimate", "gpus"]
+NUMERIC += ["logged_wait", "logged_cpu_s", "logged_kwh"]
+LABELS = ["job", "user", "machine", "partition"]
 
 
 def check(tasks: pd.DataFrame, place: Callable[[int], str] = "task {}".format) -> None:
@@ -37,9 +38,10 @@ def check(tasks: pd.DataFrame, place: Callable[[int], str] = "task {}".format) -
             raise InputError(f"the column {name!r} must hold numbers, not {given.dtype}")
         values = given.to_numpy(float)
         least = {"cores": np.nextafter(0, 1), "priority": -MAX_SECONDS}.get(name, 0.0)
-        if least <= values.min() and values.max() <= MAX_SECONDS:
+        most = np.finfo(float).max if name == "logged_cpu_s" else MAX_SECONDS
+        if least <= values.min() and values.max() <= most:
             continue
-        wrong = (values < least) | (values > MAX_SECONDS) | (np.isnan(values) & (name in REQUIRED))
+        wrong = (values < least) | (values > most) | (np.isnan(values) & (name in REQUIRED))
         if wrong.any():
             row = int(wrong.argmax())
             raise InputError(f"{place(row)}: {name} {_fault(values[row])}")
@@ -139,6 +141,21 @@ def note_left_out(tasks: pd.DataFrame, source: str, omissions: Iterable[tuple[st
         logging.getLogger("wattbook").warning(
             "%s", f"{source}: read {len(tasks):,} tasks of {hours:,.1f} core hours, and left out{lines}"
         )
+
+
+def gpu_hours(tasks: pd.DataFrame) -> float:
+    """The hours of GPU that the tasks hold. GPUs are not modelled, so no result counts their energy."""
+    return (
+        float(column(tasks, "gpus", 0) @ column(tasks, "duration", np.nan)) / 3600 if "gpus" in tasks else 0.0
+    )
+
+
+def notes(tasks: pd.DataFrame) -> list[str]:
+    """What every result of this workload must say: what its reader noted, and the GPUs that are left out."""
+    found = list(tasks.attrs.get("notes", []))
+    if hours := gpu_hours(tasks):
+        found.append(f"Left out, since GPUs are not modelled: the energy of {hours:,.1f} GPU hours.")
+    return found
 
 
 def left_out(tasks: pd.DataFrame) -> pd.DataFrame:

@@ -61,6 +61,12 @@ def test_alibaba_instances_are_tasks_also_inside_the_archive(write, tmp_path):
     assert len(wb.read_workload(write(ALIBABA), rows=1)) == 3
 
 
+def test_alibabas_overstated_load_is_said_with_the_result(write, command):
+    said = " ".join(command("simulate", write(ALIBABA)).stdout.split())
+    assert "about twice the real one" in said
+    assert "Dependencies between tasks are not enforced" in said
+
+
 def test_a_file_with_no_finished_row_says_so(write):
     with pytest.raises(wb.InputError, match=r"no tasks to read .5 rows not finished"):
         wb.read_workload(write(ALIBABA.replace("Terminated", "Running")))

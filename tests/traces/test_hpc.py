@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import wattbook as wb
+from cases import cluster_of_the_docs
 
 SWF = "; UnixStartTime: 1000\n\n1 0 5 60 4 -1 -1 4 90 1048576 1 7 1 -1 -1 -1 -1 -1\n"
 SWF += "2 9 -1 -1 -1 -1 -1 8 90 -1 5 7 1 -1 -1 -1 -1 -1\n"
@@ -65,7 +66,7 @@ def test_opendc_use_is_metered_step_by_step(tmp_path):
         "duration": [80_000],
         "cpu_count": 4,
         "cpu_capacity": 8000,
-        "mem_capacity": 2048,
+        "mem_capacity": 2 * 2**20,
     }
     pd.DataFrame(table).to_parquet(tmp_path / "tasks.parquet")
     pd.DataFrame({"id": "a", "duration": 30_000, "cpu_usage": [8000, 2000, 4000]}).to_parquet(
@@ -76,6 +77,24 @@ def test_opendc_use_is_metered_step_by_step(tmp_path):
     run = wb.simulate(tasks, {"servers": [{"count": 2, "cores": 2, "idle_w": 100, "peak_w": 300}]})
     assert run.summary().total_kwh * 3.6e6 == pytest.approx(2 * (30 * 300 + 30 * 150 + 20 * 200))
     assert wb.audit(run.schedule, tasks, run.cluster) == []
+
+
+@pytest.mark.parametrize("flag", [{"deferrable": [True, False]}, {"nature": ["deferrable", None]}])
+def test_opendc_deadlines_and_deferral_are_honoured_and_parents_reported(tmp_path, flag):
+    table = {"id": [1, 2], "submission_time": 5000, "duration": 9000, "cpu_count": 1, "cpu_capacity": 9.0}
+    table |= {"mem_capacity": 1, "deadline": [60_000, -1], "parents": [[], [1]], "gpu_count": [0, 400]}
+    pd.DataFrame(table | flag).to_parquet(tmp_path / "tasks.parquet")
+    tasks = wb.read_workload(tmp_path)
+    assert (list(tasks.deadline.fillna(0)), list(tasks.latency)) == ([60, 0], [0, 2])
+    said = repr(wb.simulate(tasks, "eats"))
+    assert "1 task(s) have parents" in said
+    assert "1.0 GPU hours" in said
+
+
+def test_real_opendc_memory_fits_its_machines(real):
+    tasks = wb.read_workload(real("bitbrains"))
+    assert wb.simulate(tasks, cluster_of_the_docs(50)).summary().rejected == 0
+    assert tasks.memory[1] == 254 / 1024  # a whole number of MiB only if the file is in KiB
 
 
 @pytest.mark.parametrize(

@@ -100,8 +100,8 @@ def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -
 def _parts(requests: list[np.ndarray], nodes: np.ndarray, servers: np.recarray) -> np.ndarray:
     """Over how many servers each task is split, or 0 if it can never fit.
 
-    That is its `nodes`, or as few as hold its cores. One that is wider than a server, and states no `nodes`,
-    takes more servers if its memory or storage needs them.
+    That is its `nodes` if it states them. Otherwise it is as few as hold its cores and, if that is more than one,
+    its memory and storage too.
     """
     sizes = np.column_stack([servers[name] for name in RESOURCES])
     most = [values.max(initial=0) for values in requests]
@@ -116,9 +116,8 @@ def _parts(requests: list[np.ndarray], nodes: np.ndarray, servers: np.recarray) 
         by_cores, *by_others = (
             np.ceil(values / room - 1e-9) for values, room in zip(asked, size, strict=True)
         )
-        needed = np.maximum(by_cores, np.ceil(nodes[open_])).clip(1)
-        free_to_spread = (by_cores > 1) & (nodes[open_] == 0)
-        needed = np.where(free_to_spread, np.maximum.reduce([needed, *by_others]), needed)
+        fewest = np.where(by_cores > 1, np.maximum.reduce([by_cores, *by_others]), 1)
+        needed = np.where(nodes[open_] > 0, np.ceil(nodes[open_]), fewest)
         fit = np.logical_and.reduce(
             [grains(values / needed) <= room for values, room in zip(asked, size, strict=True)]
         )

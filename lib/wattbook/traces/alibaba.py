@@ -76,6 +76,13 @@ def read(
             )
             if (unread := unread - len(keep)) <= 0:
                 break
+    load = "Each Alibaba instance runs for as long as its whole row, which makes the load about twice the real one."
+    if capped[0]:
+        load = f"Alibaba's rows are cut to {max_instances} instance(s), each as long as its row, so the load is not real."
+    selection.notes += [
+        load,
+        "Dependencies between tasks are not enforced: each is submitted when it really started.",
+    ]
     selection.omit(f"instances beyond {max_instances} in a row (the row is kept)", *capped)
     for tasks, count in found:
         yield tasks.iloc[np.arange(len(tasks)).repeat(count)]

@@ -18,6 +18,7 @@ from pyarrow import parquet
 from wattbook.errors import InputError
 
 SEPARATORS = [",", ";", "\t", "|", " "]
+WHOLE_LINES = "\x1f"  # a separator that no text holds
 HEAD_BYTES = 1 << 16
 BLOCK_BYTES = 1 << 22
 
@@ -50,6 +51,8 @@ def head(path: Path) -> list[str]:
     """The first lines of a text file."""
     with opened(path) as stream:
         data = stream.read(HEAD_BYTES)
+    if data.startswith(b"PK\3\4"):
+        raise InputError(f"{path}: a zip archive or a workbook; unpack it, or save the sheet as CSV UTF-8")
     if b"\0" in data:
         raise InputError(f"{path}: not UTF-8 text; save a spreadsheet as CSV UTF-8")
     lines = re.split(r"\r\n|\r|\n", data.decode("utf-8-sig", errors="replace"))
@@ -73,11 +76,15 @@ def key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """How a file is laid out: `names` are its columns' keys, and the rows begin after `skip` lines."""
+    """How a file is laid out: `names` are its columns' keys, and the rows begin after `skip` lines.
+
+    They end with line number `stop`, if other text follows them.
+    """
 
     separator: str
     names: list[str]
     skip: int = 0
+    stop: int | None = None
 
 
 def find_header(lines: list[str], is_header: Callable[[list[str]], bool]) -> Layout | None:
@@ -162,7 +169,7 @@ def _text(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
     ragged: list[Any] = []
 
     def on_ragged(row: Any) -> str:
-        if has_content(row.text):
+        if has_content(row.text) and row.number <= (layout.stop or row.number):
             ragged.append(row)
             return "error"
         skipped.append(row.number)
@@ -176,6 +183,7 @@ def _text(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
         delimiter=layout.separator,
         newlines_in_values=True,
         ignore_empty_lines=False,
+        quote_char=False if layout.separator == WHOLE_LINES else '"',
         invalid_row_handler=on_ragged,
     )
     convert = pa.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted)
@@ -204,9 +212,11 @@ def _without_filler(batch: Batch, layout: Layout) -> Batch:
     blank = np.logical_and.reduce([pc.binary_length(column).to_numpy() == 0 for column in table.columns])
     if layout.skip:
         blank |= pc.equal(pc.ascii_lower(table[first]), first).to_numpy()
+    if layout.stop:
+        blank |= batch.lines > layout.stop
     return batch.only(~blank) if blank.any() else batch
 
 
 def lines(path: Path, skip: int = 0) -> Iterator[Batch]:
     """Whole lines that are not empty, in the column `line`, for formats that do not quote."""
-    return batches(path, Layout("\x1f", ["line"], skip), ["line"])
+    return batches(path, Layout(WHOLE_LINES, ["line"], skip), ["line"])

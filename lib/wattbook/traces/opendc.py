@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from wattbook import workload
 from wattbook.errors import InputError
@@ -15,31 +16,57 @@ from wattbook.traces.selection import Selection
 from wattbook.traces.spelling import Spelling, is_dated
 
 TASKS = ["id", "submission_time", "duration", "cpu_count", "cpu_capacity", "mem_capacity"]
+OPTIONAL = ["deadline", "deferrable", "nature", "gpu_count", "parents"]
 FRAGMENTS = ["id", "duration", "cpu_usage"]
 
 
 def read(paths: list[Path], selection: Selection) -> Iterator[pd.DataFrame]:
-    """Times are milliseconds and memory is MiB. Fragments become a `usage` profile, in steps of their usual length.
+    """Times are milliseconds. Memory is KiB, as OpenDC's loader and its own traces have it, though its manual says MB.
 
-    Fragments follow each other from a task's start, and after the last it uses nothing. A task with no
-    fragments uses all its cores.
+    Fragments become a `usage` profile, in steps of their usual length. They follow each other from a task's start,
+    and after the last it uses nothing. A task with no fragments uses all its cores.
     """
     spelling = Spelling(".")
     for part, path in enumerate(paths):
-        batch = _whole(path, TASKS)
-        submit = spelling.moments(batch, "submission_time") / (
-            1 if is_dated(batch.table["submission_time"]) else 1000
-        )
+        batch = _whole(path, TASKS + [name for name in OPTIONAL if name in delimited.parquet_names(path)])
+        submit = _seconds(batch, "submission_time", spelling)
         duration, cores, mhz, memory = (spelling.numbers(batch, name) for name in TASKS[2:])
         tasks = pd.DataFrame(
-            {"submit": submit, "duration": duration / 1000, "cores": cores, "memory": memory / 1024}
+            {"submit": submit, "duration": duration / 1000, "cores": cores, "memory": memory / 2**20}
         )
         tasks = selection.take(
-            tasks.assign(job=batch.table["id"].to_pandas()), batch, part, {"no CPUs": cores == 0}
+            tasks.assign(job=batch.table["id"].to_pandas(), **_optional(batch, spelling, selection)),
+            batch,
+            part,
+            {"no CPUs": cores == 0},
         )
         if (fragments := path.with_name("fragments.parquet")).exists() and len(tasks):
             tasks = _with_usage(tasks, (mhz / cores)[tasks.index], _whole(fragments, FRAGMENTS), selection)
         yield tasks
+
+
+def _seconds(batch: Batch, name: str, spelling: Spelling) -> np.ndarray:
+    return spelling.moments(batch, name) / (1 if is_dated(batch.table[name]) else 1000)
+
+
+def _optional(batch: Batch, spelling: Spelling, selection: Selection) -> dict[str, np.ndarray]:
+    """Our columns for those that newer traces have. Dependencies have no counterpart, so they are reported."""
+    table = batch.table
+    found = {}
+    if "deadline" in table.column_names:
+        deadline = _seconds(batch, "deadline", spelling)
+        found["deadline"] = np.where(deadline > 0, deadline, np.nan)  # -1 and 0 stand for none
+    for name, word in (("nature", "deferrable"), ("deferrable", "true")):
+        if name in table.column_names:
+            may_wait = pc.is_in(pc.ascii_lower(table[name].cast(pa.string())), pa.array([word, "1"]))
+            found["latency"] = np.where(may_wait.to_numpy(), 0.0, 2.0)
+    if "gpu_count" in table.column_names:
+        found["gpus"] = spelling.numbers(batch, "gpu_count").clip(0)
+    if "parents" in table.column_names and (count := sum(map(bool, table["parents"].to_pylist()))):
+        selection.notes.append(
+            f"{count:,} task(s) have parents. Dependencies are not enforced: each task may start when it is submitted."
+        )
+    return found
 
 
 def _whole(path: Path, names: list[str]) -> Batch:

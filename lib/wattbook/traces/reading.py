@@ -1,6 +1,7 @@
 """One way in for every job log."""
 
 import inspect
+import logging
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -65,6 +66,10 @@ def read_workload(
         why = "; ".join(f"{rows:,.0f} rows {reason}" for reason, rows, _ in omitted if rows)
         raise InputError(f"{paths[0] if len(paths) == 1 else name}: no tasks to read ({why or 'no rows'})")
     workload.note_left_out(tasks, name, omitted)
+    tasks.attrs["format"] = format
+    tasks.attrs["notes"] = list(dict.fromkeys(selection.notes))
+    for note in tasks.attrs["notes"]:
+        logging.getLogger("wattbook").warning("%s: %s", name, note)
     if timezone:
         tasks.attrs["timezone"] = timezone
     elif selection.used_timezone:

@@ -23,6 +23,7 @@ class Selection:
     sample: float = 1.0
     seed: int = 0
     omitted: dict[str, np.ndarray] = field(default_factory=lambda: defaultdict(lambda: np.zeros(2)))
+    notes: list[str] = field(default_factory=list)  # what results of this workload must say
     kept: int = 0
     used_timezone: bool = False  # whether any date lacked an offset
 

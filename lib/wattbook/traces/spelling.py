@@ -1,7 +1,9 @@
 """Numbers, durations and dates as people spell them. What could be read in two ways is an error."""
 
+import re
 import warnings
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,8 @@ from wattbook.traces.delimited import Batch
 MISSING = pa.array(["", "-", "na", "n/a", "n/e", "#n/a", "nan", "null", "none", "unknown"])
 SPACES = "[ '’\xa0\u202f]"
 CLOCK = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:[.,]\d+)?)$"
-DATE = r"^\d{1,4}[-/. ]+\w{1,9}[-/., ]+\d{1,4}(\b|T)|[A-Za-z]{3}.*\d{4}|^\d{8}T"
+MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+DATE = rf"^\d{{1,4}}[-/. ]+\w{{1,9}}[-/., ]+\d{{1,4}}(\b|T)|^(\w+,? )?(\d\d? ?)?{MONTH}.*\d{{4}}|^\d{{8}}T"
 
 
 @dataclass
@@ -26,6 +29,7 @@ class Spelling:
     decimal: str | None = None
     day_first: bool | None = None
     timezone: str = "UTC"
+    usual_day_first: bool | None = None  # the publisher's order, for dates that could be read in either
     used_timezone: bool = False  # whether any date lacked an offset
 
     def __post_init__(self) -> None:
@@ -64,7 +68,7 @@ class Spelling:
             return self._spelled(batch, name)
 
     def _spelled(self, batch: Batch, name: str) -> np.ndarray:
-        text = pc.replace_substring(_present(pc.cast(batch.table[name], pa.string())), "−", "-")
+        text = pc.replace_substring(present(pc.cast(batch.table[name], pa.string())), "−", "-")
         mark, other = ",." if self.decimal == "," else ".,"
         grouping = rf"(\{other}|{SPACES})"
         number = rf"(?i)^[-+]?(((\d+|\d{{1,3}}({grouping}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?|inf(inity)?)$"
@@ -92,29 +96,53 @@ class Spelling:
         seconds[~clocked] = self.numbers(batch.only(~clocked), name)
         return seconds
 
-    def moments(self, batch: Batch, name: str, distinct: bool = False) -> np.ndarray:
-        """A point in time: seconds on the file's own clock, or a date, which becomes Unix time.
+    def moments(self, batch: Batch, name: str, **options: Any) -> np.ndarray:
+        """A point in time: seconds on the file's own clock, or a date, as `dated` reads it."""
+        return (
+            self.dated(batch, name, **options) if is_dated(batch.table[name]) else self.seconds(batch, name)
+        )
+
+    def dated(
+        self,
+        batch: Batch,
+        name: str,
+        distinct: bool = False,
+        summer: np.ndarray | None = None,
+        may_skip: bool = False,
+        lenient: bool = False,
+    ) -> np.ndarray:
+        """Dates as Unix time.
 
         In the hour that a clock repeats, stamps are summer time until the file steps back within that hour,
-        or, if they should be `distinct`, stands still.
+        or, if they should be `distinct`, stands still. `summer` settles it for the rows where it is 1 or 0.
+        A time that the clock skips is NaN if it `may_skip`, and a text that is no date is NaN if `lenient`.
         """
-        if not is_dated(batch.table[name]):
-            return self.seconds(batch, name)
-        stamps = self.dates(batch, name)
+        stamps = self.dates(batch, name, lenient)
         if stamps.dt.tz is None:
             self.used_timezone = True
-            forward = stamps[::-1] if np.sign(stamps.diff().dt.total_seconds()).sum() < 0 else stamps
-            repeated = self._repeated(forward)
-            back = (
-                (forward.diff() < pd.Timedelta(microseconds=int(distinct)))
-                & repeated
-                & repeated.shift(fill_value=False)
-            )
-            summer = (back.groupby(forward.dt.floor("D"), dropna=False).cumsum() == 0).sort_index().to_numpy()
-            local = stamps.dt.tz_localize(self.timezone, ambiguous=summer, nonexistent="NaT")
-            refuse(batch, name, pa.array(local.isna() & stamps.notna()), f"does not exist in {self.timezone}")
+            local = stamps.dt.tz_localize(self.timezone, ambiguous="NaT", nonexistent="NaT")
+            if local.count() < stamps.count():
+                is_summer = self._summer_by_order(stamps, distinct)
+                if summer is not None:
+                    is_summer = np.where(np.isnan(summer), is_summer, summer == 1)
+                local = stamps.dt.tz_localize(self.timezone, ambiguous=is_summer, nonexistent="NaT")
+                if not may_skip:
+                    refuse(
+                        batch,
+                        name,
+                        pa.array(local.isna() & stamps.notna()),
+                        f"does not exist in {self.timezone}",
+                    )
             stamps = local
         return ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy()
+
+    def _summer_by_order(self, stamps: pd.Series, distinct: bool) -> np.ndarray:
+        is_newest_first = np.sign(stamps.diff().dt.total_seconds()).sum() < 0
+        forward = stamps[::-1] if is_newest_first else stamps
+        repeated = self._repeated(forward)
+        steps_back = forward.diff() <= pd.Timedelta(0) if distinct else forward.diff() < pd.Timedelta(0)
+        turns = steps_back & repeated & repeated.shift(fill_value=False)
+        return (turns.groupby(forward.dt.floor("D"), dropna=False).cumsum() == 0).sort_index().to_numpy()
 
     def _repeated(self, stamps: pd.Series) -> pd.Series:
         return (
@@ -122,18 +150,18 @@ class Spelling:
             & stamps.notna()
         )
 
-    def dates(self, batch: Batch, name: str) -> pd.Series:
+    def dates(self, batch: Batch, name: str, lenient: bool = False) -> pd.Series:
         """Dates as written: with a time zone only if they carry one."""
         text = batch.table[name]
         if not pa.types.is_string(text.type):
             return pd.to_datetime(text.to_pandas())
-        text = _present(text)
+        text = present(text)
         for stated in (None, "UTC"):
             try:
                 return pc.cast(text, pa.timestamp("us", stated)).to_pandas()
             except pa.ArrowInvalid:
                 pass
-        words = text.to_pandas()
+        words = pc.replace_substring_regex(text, "[\xa0\u202f]", " ").to_pandas()
         zoned = _matching(text, r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
         if _any(zoned):
             refuse(batch, name, pc.invert(zoned), "has no UTC offset, but other rows have one")
@@ -142,17 +170,21 @@ class Spelling:
         orders = [self.day_first] if self.day_first is not None else [True] if dotted else [True, False]
         readings = {order: _parse(words, order, _any(zoned)) for order in orders}
         order = min(readings, key=lambda order: readings[order].isna().sum())
-        refuse(batch, name, pa.array(readings[order].isna() & words.notna()), "is not a date like the others")
-        if all(reading.count() == words.count() for reading in readings.values()):
-            differ = pa.array((readings[orders[0]] != readings[orders[-1]]) & words.notna())
+        unread = readings[order].isna() & words.notna()
+        if not lenient:
+            refuse(batch, name, pa.array(unread), "is not a date like the others")
+        if any(reading.count() < readings[order].count() for reading in readings.values()):
+            self.day_first = order
+        elif self.usual_day_first in readings:
+            order = self.usual_day_first
+        else:
+            differ = pa.array((readings[orders[0]] != readings[orders[-1]]) & readings[order].notna())
             refuse(
                 batch,
                 name,
                 differ,
                 "could be day or month first; set day_first (--day-first or --month-first)",
             )
-        else:
-            self.day_first = order
         return readings[order]
 
 
@@ -170,6 +202,10 @@ def _parse(words: pd.Series, day_first: bool, zoned: bool) -> pd.Series:
 
 def _format(word: str, day_first: bool) -> str | None:
     """The strptime format of a date, if it can be read in this order."""
+    if twelve_hours := re.fullmatch(r"(?i)(.*?)(,? +)\d\d?:\d\d(:\d\d)?( ?)[AP]M", word):
+        date, gap, seconds, space = twelve_hours.groups()
+        form = _format(date, day_first)
+        return form and f"{form}{gap}%I:%M{':%S' if seconds else ''}{space}%p"
     date, _, time = word.partition(" ")
     pieces = pd.Series([date]).str.extract(r"^(\d\d?)([-/.])(\d\d?|[A-Za-z]{3})\2(\d\d|\d{4}),?$").iloc[0]
     with warnings.catch_warnings(action="ignore"):
@@ -179,8 +215,6 @@ def _format(word: str, day_first: bool) -> str | None:
     named = pieces[2].isalpha()
     order = ["%d", "%b" if named else "%m"] if day_first or named else ["%m", "%d"]
     form = pieces[1].join([*order, "%Y" if len(pieces[3]) == 4 else "%y"]) + "," * date.endswith(",")
-    if time[-2:].upper() in ("AM", "PM"):
-        return f"{form} %I:%M{':%S' * (time.count(':') == 2)}{' ' * (time[-3] == ' ')}%p"
     return clock and clock.replace("%Y-%m-%d", form)
 
 
@@ -188,13 +222,16 @@ def is_dated(column: pa.ChunkedArray) -> bool:
     """Whether a column holds dates, going by its first value."""
     if not pa.types.is_string(column.type):
         return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
-    first = pc.drop_null(_present(column[:1000]))[:1]
+    first = pc.drop_null(present(column[:1000]))[:1]
     return _any(_matching(first, DATE)) and not _any(
         _matching(first, rf"^\d{{1,3}}([.,]\d{{3}}| \d{{3}})+([.,]\d+)?$|{CLOCK}")
     )
 
 
-def _present(text: pa.ChunkedArray) -> pa.ChunkedArray:
+def present(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The cells, with null for each that is empty or says that it has no value."""
+    if not pa.types.is_string(text.type):
+        return text
     return pc.if_else(pc.is_in(pc.ascii_lower(text), MISSING), None, text)
 
 
