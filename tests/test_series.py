@@ -86,3 +86,16 @@ def test_a_year_moves_whole_keeping_its_weekdays_or_its_dates(source, year, zone
 def test_a_short_series_moves_by_whole_weeks():
     moved = wb.series.to_year(WIND, 2025)
     assert (list(moved.index), list(moved)) == (list(WIND.index + pd.Timedelta(weeks=52)), list(WIND))
+
+
+def test_february_keeps_all_the_days_that_the_new_year_has():
+    days = pd.Series(np.arange(1.0, 61), pd.date_range("2024-02-01", periods=60, freq="D", tz="UTC"))
+    assert list(wb.series.to_year(days[:28], 2025, "dates")) == list(days[:28])
+    assert list(wb.series.to_year(days[28:], 2025, "dates")) == list(days[29:])
+
+
+def test_sums_that_would_mislead_are_refused():
+    with pytest.raises(wb.InputError, match="state no time zone"):
+        wb.series.add(PV.tz_localize(None), WIND)
+    with pytest.raises(wb.InputError, match="one series of carbon"):
+        wb.simulate(jobs((0, 60, 1)), servers(), carbon=[PV, WIND])

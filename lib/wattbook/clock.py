@@ -59,8 +59,9 @@ def zoned(table: Any, timezone: str) -> Any:
     index = getattr(table, "index", None)
     if not isinstance(index, pd.DatetimeIndex):
         return table
-    if table.attrs.get(UNZONED) and str(index.tz) == "UTC" and timezone != "UTC":
-        table = table.tz_localize(None)
+    if table.attrs.get(UNZONED):
+        table = table.tz_localize(None) if str(index.tz) == "UTC" else table.copy(deep=False)
+        del table.attrs[UNZONED]
     if table.index.tz is not None:
         return table
     try:

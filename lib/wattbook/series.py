@@ -22,6 +22,8 @@ def named(given: dict[str, Any]) -> dict[str, pd.Series]:
     """Those of `carbon`, `price` and `supply` that are given, with a list of series added up. Other names are errors."""
     if strange := given.keys() - set(NAMES):
         raise unknown("series", strange.pop(), NAMES)
+    if isinstance(given.get("carbon"), list | tuple) and len(given["carbon"]) > 1:
+        raise InputError("carbon intensities cannot be added up, so give one series of carbon")
     return {
         name: add(*series) if isinstance(series, list | tuple) else series
         for name, series in given.items()
@@ -88,8 +90,13 @@ def add(*parts: pd.Series) -> pd.Series:
     if len(parts) == 1:
         return parts[0]
     unzoned = [
-        bool(part.attrs.get(UNZONED)) or _is_naive(part) for part in parts if isinstance(part, pd.Series)
+        _is_naive(part) or bool(part.attrs.get(UNZONED)) for part in parts if isinstance(part, pd.Series)
     ]
+    if any(unzoned) and not all(unzoned):
+        raise InputError(
+            "some of the series state no time zone and others do; read each with its timezone, "
+            "or give them to simulate as a list"
+        )
     stepped = [steps(part) for part in parts]
     start = max(edges[0] for edges, _ in stepped)
     end = min(edges[-1] for edges, _ in stepped)
@@ -132,6 +139,11 @@ def to_year(series: pd.Series, year: int, keep: Literal["weekdays", "dates"] = "
 
     # The new period falls into stretches, each of which is taken from so many seconds earlier.
     if keep == "dates":
+        if _date(start).day != _date(edges[0]).day:  # it begins on a 29 February that is dropped
+            start = (_date(start).floor("D") + pd.Timedelta(days=1)).timestamp()
+        end = max(end, (_date(edges[-1] - 1) + years).timestamp() + 1)
+        if not start < end:
+            raise InputError(f"{year} has no 29 February, so keep the series' weekdays")
         days = pd.date_range(_date(start).floor("D"), _date(end), freq="D")
         begins = (days - EPOCH).total_seconds().to_numpy().clip(start)
         shifts = (days - (days - years)).total_seconds().to_numpy()

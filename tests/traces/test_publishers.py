@@ -213,7 +213,7 @@ CASES = [
     case(
         "EIA-930",
         "BA,UTC time,Local date,Hour,Local time,CO2 Emissions Intensity for Consumed Electricity\n"
-        "CISO,7/1/2023 8:00,7/1/2023,1,7/1/2023 1:00,0.5\nCISO,7/1/2023 9:00,7/1/2023,2,7/1/2023 2:00,0.6\n",
+        "CISO,2023-07-01 08:00,2023-07-01,1,01:00,0.5\nCISO,2023-07-01 09:00,2023-07-01,2,02:00,0.6\n",
         "carbon",
         "2023-07-01 07:00",
         [500 * LB, 600 * LB],
@@ -318,12 +318,77 @@ def test_a_dirty_first_cell_does_not_make_the_forecast_be_read(write):
         wb.read_series(write(text), "carbon")
 
 
-def test_a_users_own_table_is_not_taken_for_a_publishers(write):
-    text = "Start date;End date;PV (kW)\n2024-07-01 00:00;2024-07-01 01:00;1\n2024-07-01 01:00;2024-07-01 02:00;2"
-    assert wb.read_series(write(text), "power").index[0] == pd.Timestamp("2024-07-01", tz="UTC")
+@pytest.mark.parametrize(
+    ("header", "row", "hour"),
+    [
+        ("Start date;End date;PV [MW]", "2024-07-01 {0}:00;2024-07-01 {1}:00;1", 16),
+        ("Date,Start,PV [MW]", "2024-07-01,{0}:00,1", 16),
+        ("timestamp,power_draw (W),energy_usage", "2024-07-01 {0}:00,1,1", 16),
+        ("Zeit (von - bis);kW", "01.07.2024 {0}:00 - 01.07.2024 {1}:00;1", 16),
+        ("time_converted_to_utc,kW", "2024-07-01 {0}:00,1", 12),
+        ("Hour ending,kW", "2024-07-01 {1}:00,1", 16),
+        ("time (Asia/Tokyo),kW", "2024-07-01 {0}:00,1", 3),
+        ("Zeit (MEZ),kW", "2024-07-01 {0}:00,1", 10),
+    ],
+)
+def test_a_users_own_table_is_read_by_what_it_states(write, header, row, hour):
+    file = write("\n".join([header, row.format(12, 13), row.format(13, 14)]))
+    assert wb.read_series(file, "power", local_timezone="America/New_York").index[0].hour == hour
 
 
-@pytest.mark.parametrize(("hours", "quarters"), [(48, 96), (3, 12), (48, 4)])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time,kW\n2024-07-01 01:00 (EDT),1\n2024-07-01 02:00 (EDT),1", "EDT does not settle the zone"),
+        (
+            "Start date,End date,Photovoltaics [MWh]\n7/1/2024 0:00,x,1\n7/1/2024 1:00,x,1",
+            "day or month first",
+        ),
+        ("UTC Time at End of Hour,Demand (MW)\n01/07/2024 01:00,1\n01/07/2024 02:00,1", "day or month first"),
+        ("period,respondent,value\n2024-07-03,CISO,1\n2024-07-04,CISO,1", "names no unit"),
+    ],
+)
+def test_what_a_file_leaves_open_is_asked_for(write, text, message):
+    with pytest.raises(wb.InputError, match=message):
+        wb.read_series(write(text), "power")
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "ct./kWh",
+        "c€/kWh",
+        "cEUR/kWh",
+        "Eurocent/kWh",
+        "Cent pro kWh",
+        "GBp/kWh",
+        "p/kWh",
+        "Rp./kWh",
+        "GBP/kWh",
+    ],
+)
+def test_cents_in_many_spellings(write, unit):
+    series = wb.read_series(
+        write(f"time,recent price ({unit})\n2024-07-01 01:00,30\n2024-07-01 02:00,30"), "price"
+    )
+    assert series.iloc[0] == pytest.approx(30 if unit == "GBP/kWh" else 0.3)
+
+
+@pytest.mark.parametrize("dropped", [0.05, 0.2, 0.5])
+def test_missing_rows_are_not_a_longer_step(write, dropped):
+    hours = pd.Series(100, pd.date_range("2023", periods=8760, freq="h"), name="kWh")
+    file = write(hours[np.random.default_rng(0).random(8760) > dropped].to_csv())
+    assert set(wb.read_series(file, "power").dropna()) == {100_000}
+
+
+@pytest.mark.parametrize(
+    "rows", [["01.01.2025;744", "01.02.2025;672"], ["28.03.2025;24", "29.03.2025;24", "30.03.2025;23"]]
+)
+def test_days_and_months_have_their_own_lengths(write, rows):
+    assert set(wb.read_series(write("\n".join(["Datum von;Wind [MWh]", *rows])), "power")) == {1e6}
+
+
+@pytest.mark.parametrize(("hours", "quarters"), [(48, 96), (2, 12), (48, 4)])
 def test_energy_is_divided_by_each_rows_own_step(write, hours, quarters):
     times = np.append(3600 * np.arange(hours), 3600 * hours + 900 * np.arange(quarters))
     table = pd.DataFrame(

@@ -97,13 +97,15 @@ def test_jobs_that_an_older_slurm_cancelled_while_pending_are_left_out(write):
         {"Submit": "Unknown"},
         {"End": "2024-13-45T00:00:00"},
         {"ReqMem": "lots"},
+        {"ReqMem": "17179869184G"},
+        {"Submit": "2024-03-31T02:30:00"},
         {"NCPUS": "8|9"},
     ],
 )
 @pytest.mark.parametrize("place", [0, 2])
 def test_one_odd_row_is_left_out_and_counted(write, odd, place):
     rows = [{"Elapsed": "05:00:00", "ReqMem": "1G"} | (odd if row == place else {}) for row in range(3)]
-    tasks = wb.read_workload(write(log(*rows)))
+    tasks = wb.read_workload(write(log(*rows)), timezone="Europe/Berlin")
     ((reason, count),) = wb.left_out(tasks).rows.items()
     assert (list(tasks.duration), count) == ([18_000] * 2, 1)
     assert reason.startswith(f"unreadable, the first at line {place + 2}")
@@ -116,8 +118,12 @@ def test_a_log_of_odd_rows_is_refused(write):
         wb.read_workload(write(log({}, *[{"Start": "Ystday 12:00"}] * 30)))
 
 
-def test_a_line_break_in_a_name_loses_no_job(write):
-    rows = ({"JobName": name, "User": "ann"} for name in ("a", "two\nlines", "three\n\nof\nthem"))
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_line_break_in_a_name_loses_no_job(write, order):
+    rows = (
+        dict([("JobName", name), ("User", "ann")][::order])
+        for name in ("a", "two\nlines", "three\n\nof\nthem")
+    )
     tasks = wb.read_workload(write(log(*rows)))
     assert (list(tasks.user), len(wb.left_out(tasks))) == (["ann"] * 3, 0)
 

@@ -7,6 +7,7 @@ recognised after a spreadsheet has saved it with another separator. docs/series.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 
@@ -22,8 +23,8 @@ class Publisher:
         Patterns for the column of stamps and, if it stands apart, that of the time of day.
     marks
         Patterns that further columns must match for a file to be of this kind.
-    file_name
-        A pattern that the file's name must match too, where its columns say too little.
+    stamp, file_name
+        Patterns that the first stamp and the file's name must match too, where the columns say too little.
     zone
         That of stamps which state none. None if the file itself must state it.
     day_first, decimal
@@ -41,6 +42,7 @@ class Publisher:
     name: str
     time: tuple[str, ...] = ()
     marks: tuple[str, ...] = ()
+    stamp: str = ""
     file_name: str = ""
     zone: str | None = None
     day_first: bool | None = None
@@ -61,23 +63,18 @@ class Publisher:
 
 ALL = ".*"
 SMARD_UNIT = r".*\[(€/mwh|euro/mwh|mwh|mw)\].*"
+SMARD_WORDS = r".*(resolution|germany|luxembourg|wind_o(n|ff)shore|photovoltaics|grid_load).*"
+MONTH_FIRST = r"[A-Za-z]{3} \d"
+WORKBOOK_UNITS = {
+    "co2_emissions_intensity.*": "lb/kWh",
+    r"(adjusted_|imputed_)?(d|df|ng|ti|ng:.*|\w+_gen)|demand|net_generation": "MWh",
+}
 
-
-def _smard(time: tuple[str, ...], decimal: str, *marks: str) -> Publisher:
-    return Publisher(
-        "SMARD", time, (SMARD_UNIT, *marks), zone="Europe/Berlin", day_first=True, decimal=decimal
-    )
-
-
-def _neso(time: str, *marks: str, units: Mapping[str, str]) -> Publisher:
-    return Publisher("NESO", (time,), marks, zone="UTC", day_first=True, decimal=".", units=units)
-
-
-def _eia(time: str, *marks: str, units: Mapping[str, str]) -> Publisher:
-    return Publisher(
-        "EIA-930", (time,), marks, zone="UTC", day_first=False, decimal=".", units=units, ends=ALL
-    )
-
+_smard = partial(Publisher, "SMARD", zone="Europe/Berlin")
+_neso = partial(Publisher, "NESO", zone="UTC", decimal=".")
+_eia = partial(Publisher, "EIA-930", zone="UTC", decimal=".", ends=ALL)
+_watttime = partial(Publisher, "WattTime", zone="UTC")
+_opendc = partial(Publisher, "OpenDC", ("timestamp",), zone="UTC")
 
 PUBLISHERS = [
     Publisher(
@@ -87,58 +84,36 @@ PUBLISHERS = [
         zone="UTC",
         synonyms=("lca", "life_cycle", "lifecycle"),
     ),
-    _neso(r"datetime_\(utc\)", "(actual|forecast)_carbon_intensity.*", "index", units={}),
-    _neso("datetime|from", "forecast", "actual", "index", units={"forecast|actual": "g/kWh"}),
-    _neso("datetime", "north_scotland", "south_wales", units={ALL: "g/kWh"}),
+    _neso((r"datetime_\(utc\)",), ("(actual|forecast)_carbon_intensity.*", "index")),
+    _neso(("datetime|from",), ("forecast", "actual", "index"), units={"forecast|actual": "g/kWh"}),
+    _neso(("datetime",), ("north_scotland", "south_wales"), units={ALL: "g/kWh"}),
     _neso(
-        "datetime",
-        "wind",
-        "imports",
-        "carbon_intensity",
-        units={"carbon_intensity": "g/kWh", ".*(?<!_perc)": "MW"},
+        ("datetime",),
+        ("wind", "imports", "carbon_intensity"),
+        units={"carbon.*": "g/kWh", ".*(?<!_perc)": "MW"},
     ),
     # A stamp is an interval in one cell. The header or each cell names the zone.
     Publisher("ENTSO-E", (r"mtu(_\(.*\))?",), day_first=True, decimal="."),
-    Publisher(
-        "ENTSO-E", (r"time_\((cet/cest|eet/eest|wet/west|cet|utc)\)",), (r".*\[mw\]_bzn\|.*",), day_first=True
-    ),
-    Publisher("SMARD", ("datum_von",), zone="Europe/Berlin", day_first=True, decimal=","),
-    _smard(("datum", "anfang|uhrzeit"), ","),
-    _smard(("start_date",), ".", "end_date"),
-    _smard(("date", "start|time_of_day"), "."),
+    Publisher("ENTSO-E", (r"time_\(.*\)",), (r".*\[mw\]_bzn\|.*",), day_first=True, decimal="."),
+    _smard(("datum_von",), decimal=","),
+    _smard(("datum", "anfang|uhrzeit"), (SMARD_UNIT,), decimal=","),
+    # Anyone might use the English names, so the dates or the other columns must be SMARD's too.
+    _smard(("start_date",), ("end_date", SMARD_UNIT), stamp=MONTH_FIRST, decimal="."),
+    _smard(("start_date",), ("end_date", SMARD_UNIT, SMARD_WORDS), decimal="."),
+    _smard(("date", "start|time_of_day"), (SMARD_UNIT,), stamp=MONTH_FIRST, decimal="."),
+    _smard(("date", "start|time_of_day"), (SMARD_UNIT, SMARD_WORDS), decimal="."),
     # Its signal health_damage has the same columns in another unit.
-    Publisher(
-        "WattTime", ("point_time",), ("value",), "(?!.*health_damage)", "UTC", units={"value": "lb/MWh"}
+    _watttime(("point_time",), ("value",), file_name="(?!.*health_damage)", units={"value": "lb/MWh"}),
+    _watttime(("timestamp",), ("moer",), units={"moer": "lb/MWh"}),
+    # The month is known to come first only while the dates are as EIA wrote them.
+    _eia(("utc_time_at_end_of_hour",), stamp=".*[AP]M$", day_first=False),
+    _eia(("utc_time_at_end_of_hour",)),
+    _eia(("utc_time",), ("local_date", "hour"), units=WORKBOOK_UNITS),
+    _eia(("period",), ("respondent", "value"), stamp=r".*[T ]\d", units={"value": "MWh"}),
+    _opendc(
+        ("power_draw", "energy_usage"), stamp=r"[\d.]+$", units={"power_draw": "W"}, ends=ALL, tick_s=1e-3
     ),
-    Publisher("WattTime", ("timestamp",), ("moer",), zone="UTC", units={"moer": "lb/MWh"}),
-    _eia("utc_time_at_end_of_hour", units={}),
-    _eia(
-        "utc_time",
-        "local_date",
-        "hour",
-        units={
-            "co2_emissions_intensity.*": "lb/kWh",
-            "(adjusted_|imputed_)?(d|df|ng|ti|ng:.*|\\w+_gen)|demand|net_generation": "MWh",
-        },
-    ),
-    _eia("period", "respondent", "value", units={"value": "MWh"}),
-    Publisher(
-        "OpenDC",
-        ("timestamp",),
-        ("power_draw", "energy_usage"),
-        zone="UTC",
-        units={"power_draw": "W"},
-        ends=ALL,
-        tick_s=1e-3,
-    ),
-    Publisher(
-        "OpenDC",
-        ("timestamp",),
-        ("carbon_intensity",),
-        r".*\.parquet$",
-        "UTC",
-        units={"carbon_intensity": "g/kWh"},
-    ),
+    _opendc(("carbon_intensity",), file_name=r".*\.parquet$", units={"carbon_intensity": "g/kWh"}),
     Publisher("La Haute Borne", ("date_time",), ("wind_turbine_name", "p_avg"), units={"p_avg": "kW"}),
     Publisher(
         "DACF", ("utc_time",), ("carbon_from_src_forecasts",), zone="UTC", units={"carbon_.*": "g/kWh"}
@@ -147,7 +122,7 @@ PUBLISHERS = [
         "Let's Wait Awhile",
         ("time",),
         ("carbon_intensity",),
-        r"(ger|fr|gb|cal)_ci\.csv",
+        file_name=r"(ger|fr|gb|cal)_ci\.csv",
         units={"carbon_intensity": "g/kWh"},
     ),
 ]
@@ -156,18 +131,18 @@ OPEN_METEO = Publisher(
     "Open-Meteo",
     ("time",),
     # Radiation is the mean over the step before its stamp, and rain the sum. The rest are readings at an instant.
-    ends=r"(?!.*_(instant|sum|max|hours))(.*_radiation|.*_irradiance|precipitation|rain|showers|snowfall)(_\(.*)?",
+    ends=r"(?!.*_(instant|sum|max|hours))(.*_radiation|.*_irradiance|precipitation|rain|showers|snowfall)(_.*)?",
 )
 PVGIS = Publisher("PVGIS", ("time",), zone="UTC", units={"p": "W"})
 NOBODY = Publisher("a plain table")
 
 
-def recognise(path: Path, names: list[str]) -> Publisher:
-    """The publisher of a file with these columns, or `NOBODY`."""
+def recognise(path: Path, first_row: dict[str, object]) -> Publisher:
+    """The publisher of a file that begins with this row, or `NOBODY`."""
     for publisher in PUBLISHERS:
-        has_columns = all(
-            any(re.fullmatch(mark, name) for name in names) for mark in publisher.time + publisher.marks
-        )
-        if has_columns and re.match(publisher.file_name, path.name.lower()):
-            return publisher
+        patterns = publisher.time + publisher.marks
+        if all(any(re.fullmatch(pattern, name) for name in first_row) for pattern in patterns):
+            stamp = str(first_row[publisher.time_columns(list(first_row))[0]])
+            if re.match(publisher.stamp, stamp) and re.match(publisher.file_name, path.name.lower()):
+                return publisher
     return NOBODY

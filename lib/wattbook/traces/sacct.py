@@ -177,7 +177,10 @@ def _tasks(fields: Fields) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     ran = ~never_started & ~np.isnan(end)
     for name, values in {"submit": submit, elapsed or "end": duration}.items():
         fields.odd[name] = fields.odd[name] | (ran & ~((values >= 0) & (values <= workload.MAX_SECONDS)))
-    tasks["estimate"] = tasks["estimate"].where(tasks["estimate"] <= workload.MAX_SECONDS)
+    for name in ("estimate", "release", "logged_kwh"):  # beyond any range, Slurm means that it has no value
+        tasks[name] = tasks[name].where(tasks[name].between(0, workload.MAX_SECONDS))
+    too_large = (tasks[["cores", "nodes", "memory", "gpus"]] > workload.MAX_SECONDS).any(axis=1)
+    fields.odd["jobid"] = too_large.to_numpy()
     return tasks, {"never started": never_started, "still running": np.isnan(end), "no CPUs": ~(cores > 0)}
 
 
@@ -242,12 +245,15 @@ def _batches(path: Path, odd_rows: OddRows) -> Iterator[Batch]:
             batch = batch.only(
                 ~pc.starts_with(batch.table["line"], header.strip('" ')[:9], ignore_case=True).to_numpy()
             )
-        yield _split(_rejoined(batch, form.separator, len(names)), form.separator, names, wanted, odd_rows)
+        yield _split(_rejoined(batch, form.separator, names), form.separator, names, wanted, odd_rows)
 
 
-def _rejoined(batch: Batch, separator: str, fields: int) -> Batch:
+def _rejoined(batch: Batch, separator: str, names: list[str]) -> Batch:
     """The lines, with those put together again that a line break in a job's name or comment tore apart."""
     separators = pc.count_substring(batch.table["line"], separator).to_numpy()
+    if names[-1] in FREE_TEXT and not separators.all():  # such lines only carry on the last field
+        return _rejoined(batch.only(separators > 0), separator, names)
+    fields = len(names)
     short = np.flatnonzero(separators < fields - 1)
     if len(short) < 2:
         return batch

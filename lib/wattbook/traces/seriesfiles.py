@@ -70,7 +70,7 @@ def _parquet(path: Path) -> Source:
     first = next(delimited.batches(path, layout, layout.names), None)
     if first is None:
         raise InputError(f"{path}: the table has no rows")
-    publisher = publishers.recognise(path, layout.names)
+    publisher = publishers.recognise(path, first.table[:1].to_pylist()[0])
     titles = {name: name for name in layout.names}
     return Source(path, publisher, titles, first.table[:SAMPLE], partial(_read, path, layout))
 
@@ -107,7 +107,7 @@ def _keys(header: list[str]) -> list[str]:
 def _described(path: Path, layout: Layout, header: list[str], rows: list[list[str]]) -> Source:
     sample = pa.table(dict(zip(layout.names, map(list, zip(*rows, strict=True)), strict=True)))
     titles = dict(zip(layout.names, header, strict=True))
-    publisher = publishers.recognise(path, layout.names)
+    publisher = publishers.recognise(path, sample[:1].to_pylist()[0])
     return Source(path, publisher, titles, sample, partial(_read, path, layout), layout.separator)
 
 

@@ -126,11 +126,13 @@ class Spelling:
                 if summer is not None:
                     is_summer = np.where(np.isnan(summer), is_summer, summer == 1)
                 local = stamps.dt.tz_localize(self.timezone, ambiguous=is_summer, nonexistent="NaT")
-                if not may_skip:
+                skipped = local.isna() & stamps.notna()
+                # A few such times may be slips, but more mean that the zone is wrong.
+                if not (may_skip or (lenient and skipped.sum() <= 3)):
                     refuse(
                         batch,
                         name,
-                        pa.array(local.isna() & stamps.notna()),
+                        pa.array(skipped),
                         f"does not exist in {self.timezone}",
                     )
             stamps = local

@@ -1,7 +1,9 @@
 """When each row of a series' file is: which columns say so, in which zone, and at which end of the step."""
 
 import re
+import zoneinfo
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +16,13 @@ from wattbook.traces.seriesfiles import Source
 from wattbook.traces.spelling import Spelling, is_dated, refuse_day_numbers
 
 TIME_NAME = r"time|date|datum|period|stamp|^t$|^seconds?$"
-END_NAME = r"(^|[_(])(end|ending|ende|bis|to)($|[_)])"
+END_NAME = r"^(?!.*(from|von|start|begin))(.*_|.*\()?((end|ending|ende)($|[_)])|(to|bis)($|_\())"
 TIME_OF_DAY = r"(?i)\d\d?:\d\d(:\d\d)?(\s?[AP]M)?"
 OFFSET = r"(Z|UTC|GMT|:\d\d ?[-+]\d\d(:?\d\d)?)$"
 # Europe's zones by their abbreviations. Each has summer time, also where a header names only its winter time.
-ZONES = {"ces?t": "Europe/Brussels", "ees?t": "Europe/Helsinki", "wes?t": "Europe/Lisbon"}
+ZONES = {"ces?t|mes?z": "Europe/Brussels", "ees?t": "Europe/Helsinki", "wes?t": "Europe/Lisbon"}
+# Other abbreviations stand for several zones, or are used all year for one that has summer time.
+UNCLEAR_ZONE = r"\b([ECMP][SD]?T|AK[SD]T|A[ECW][SD]T|NZ[SD]T|[BHIJK]ST|SGT|HKT)\b"
 
 
 class Zone(NamedTuple):
@@ -73,11 +77,19 @@ def _states_its_zone(source: Source, name: str) -> bool:
     )
 
 
+@cache
+def _zone_names() -> set[str]:
+    return zoneinfo.available_timezones()
+
+
 def _zone_in(text: str) -> Zone | None:
     """The zone that a column's name, or the brackets of a cell, state."""
+    for name in re.findall(r"[A-Z]\w+/[A-Z][\w/]+", text):
+        if name in _zone_names():
+            return Zone(name)
     words = text.lower().replace("_", " ").replace("−", "-")
     for pattern, name in ZONES.items():
-        if re.search(rf"\b{pattern}\b", words):
+        if re.search(rf"\b({pattern})\b", words):
             return Zone(name)
     if offset := re.search(r"(?:utc|gmt) ?([-+]) ?(\d\d?)(?::?(\d\d))?", words):
         seconds = 3600 * int(offset[2]) + 60 * int(offset[3] or 0)
@@ -91,10 +103,16 @@ def zone(source: Source, time: list[str], timezone: str | None, local_timezone: 
         return Zone(timezone)
     if source.utc_offset_s is not None:
         return Zone("UTC", source.utc_offset_s)
-    brackets = re.findall(r"\(.*?\)", " ".join(texts(source, time[0])[:1]))
-    stated = next(filter(None, map(_zone_in, [*(source.titles[name] for name in time), *brackets])), None)
-    if stated:
+    first = " ".join(texts(source, time[0])[:1])
+    labels = [*(source.titles[name] for name in time), *re.findall(r"\(.*?\)", first)]
+    if stated := next(filter(None, map(_zone_in, labels)), None):
         return stated
+    if (unclear := re.search(UNCLEAR_ZONE, " ".join(labels).replace("_", " "))) and not re.search(
+        OFFSET, first
+    ):
+        raise InputError(
+            f"{source.path}: {unclear[0]} does not settle the zone; set timezone, such as America/New_York"
+        )
     if source.publisher.zone and time == source.publisher.time_columns(source.sample.column_names):
         return Zone(source.publisher.zone)
     return Zone(local_timezone or "UTC", stated=False)
@@ -102,6 +120,8 @@ def zone(source: Source, time: list[str], timezone: str | None, local_timezone: 
 
 def mark_ends(source: Source, time: list[str], column: str) -> bool:
     """Whether a stamp marks the end of its step: for this publisher's column, or by the name of its own."""
+    if any(re.search(" [-–] ", text) for text in texts(source, time[0])[:1]):
+        return False  # of an interval, the start is read
     ends = source.publisher.ends
     return bool(re.search(END_NAME, time[-1]) or (ends and re.fullmatch(ends, column)))
 

@@ -3,21 +3,40 @@
 import numpy as np
 import pandas as pd
 
+SETTLED = 12  # so many equal distances in a row are a step, and not gaps
 A_GAP = 1.5  # stamps that lie more than so many steps apart have a gap between them
 
 
 def lengths(times: np.ndarray) -> np.ndarray:
     """The step between each two of these rising stamps. Where they have a gap, it is the usual step there.
 
-    The step may change within a file, as from hours to quarter hours. Three equal distances in a row are steps.
+    The step may change within a file, as from hours to quarter hours. A distance is a step where it repeats many
+    times in a row, or where the file begins or ends with a few of it and has it nowhere else.
     """
     distances = np.diff(times)
     if np.ptp(distances) == 0:
         return distances
-    usual = pd.Series(distances).rolling(9, center=True, min_periods=1).median().to_numpy()
     run = np.cumsum(np.append(True, np.diff(distances) != 0))
-    is_step = (np.bincount(run)[run] >= 3) | (distances <= A_GAP * usual)
-    return np.where(is_step, distances, usual)
+    in_a_row = np.bincount(run)[run]
+    _, kind, counts = np.unique(distances, return_inverse=True, return_counts=True)
+    at_an_end = (run == run[0]) | (run == run[-1])
+    is_settled = (in_a_row >= SETTLED) | (at_an_end & (in_a_row >= 2) & (in_a_row == counts[kind]))
+    commonest = (
+        distances[kind == counts.argmax()][0] if counts.max() >= len(kind) / 4 else np.median(distances)
+    )
+    settled = pd.Series(np.where(is_settled, distances, np.nan))
+    usual = np.fmin(settled.ffill(), settled.bfill()).fillna(commonest).to_numpy()
+    return np.where(distances <= A_GAP * usual, distances, usual)
+
+
+def last_length(times: np.ndarray, before_s: float, timezone: str) -> float:
+    """How long the last stamp's step lasts: as the one before it, or a calendar's day or month."""
+    if before_s >= 23 * 3600 and times[0] > 3e8:
+        local = pd.to_datetime(times[-2:], unit="s", utc=True).tz_convert(timezone)
+        for calendar in (pd.DateOffset(days=1), pd.DateOffset(months=1)):
+            if local[0] + calendar == local[1] and local.is_normalized:
+                return (local[1] + calendar).timestamp() - times[-1]
+    return before_s
 
 
 def bridged(

@@ -92,9 +92,13 @@ def read_series(
     by_stamp, notes["repeated stamps averaged"] = _one_a_stamp(source, times, values, labels, is_zoned)
 
     at_end = stamped_at == "end" if stamped_at else stamps.mark_ends(source, time, name)
-    steps_s = stepping.lengths(by_stamp.index.to_numpy())
-    steps_s = np.append(steps_s[0], steps_s) if at_end else np.append(steps_s, steps_s[-1])
-    starts = by_stamp.index.to_numpy() - (steps_s if at_end else 0)
+    stamped = by_stamp.index.to_numpy()
+    steps_s = stepping.lengths(stamped)
+    if at_end:
+        steps_s = np.append(steps_s[0], steps_s)
+    else:
+        steps_s = np.append(steps_s, stepping.last_length(stamped, steps_s[-1], zone.name))
+    starts = stamped - steps_s if at_end else stamped
     values = by_stamp.to_numpy() * own_unit.factor / (steps_s if own_unit.per_step else 1)
     if kind == "power":
         notes["negative powers set to 0"] = int((values < 0).sum())
@@ -218,7 +222,7 @@ def _unit(source: Source, kind: str, name: str, given: str | None) -> units.Unit
     """The unit as given, or else as the column's name states it, or else as its publisher does."""
     if kind == "other" and given:
         raise InputError("a series of the kind 'other' is read as written, so it takes no unit")
-    texts = [given] if given else [name, source.publisher.unit(name)]
+    texts = [given] if given else [source.titles[name], source.publisher.unit(name)]
     for text in texts:
         if found := units.stated(kind, text):
             return found

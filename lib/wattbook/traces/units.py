@@ -32,7 +32,9 @@ SECONDS = {
     "day": 86400,
 }
 CARBON = r"\b(g|kg|t|lbs?) ?(?:co[2₂])?[ -]?(?:eq?)?\.?[/ ]([kmg])wh"
-PRICE = r"(\b(?:ct|c|cents?|p|pence|øre|öre)|¢)?[/ ]([kmg])wh"
+PRICE = r"[/ ]([kmg])wh"
+CENTS = r"\b((euro|us) ?)?cent(s|imes?|avos?)?\b|\b(cts?|pence|rappen|[øöo]re|c ?(eur|usd)|(eur|usd)c)\b|\bc[€$]|¢"
+CENTS += r"|\b(c|p|rp\.)[/ ][kmg]wh"
 
 
 class Unit(NamedTuple):
@@ -45,13 +47,15 @@ class Unit(NamedTuple):
 
 def stated(kind: str, text: str) -> Unit | None:
     """The unit of this kind that a text states, be it a column's name or a unit alone. None if it states none."""
-    text = re.sub(r"\s*(/|\bper\b)\s*", "/", text.lower().replace("_", " "))
+    text = text.replace("GBp", "pence")  # and GBP is pounds
+    text = re.sub(r"\s*(/|\bper\b)\s*", "/", re.sub("[_-]", " ", text.lower()))
     carbon = re.search(CARBON, text)
     if kind == "carbon" and carbon:
         mass, prefix = carbon.groups()
         return Unit(f"{mass}/{SYMBOL[prefix]}Wh", GRAMS[mass] * 1e3 / PREFIX[prefix])
     if kind == "price" and not carbon and (price := re.search(PRICE, text)):
-        cents, prefix = price.groups()
+        cents = re.search(CENTS, text)
+        prefix = price[1]
         return Unit(
             f"{'cents' if cents else 'money'}/{SYMBOL[prefix]}Wh",
             (0.01 if cents else 1) * 1e3 / PREFIX[prefix],
