@@ -432,3 +432,11 @@ def test_real_downloads_need_only_a_choice_of_column(real, pattern, kind, column
     found = [wb.read_series(file, kind, column) for file in files]
     assert {round(np.ptp(wb.series.steps(series)[0]) / 86400) for series in found} == {days}
     assert not any(series.isna().any() for series in found)
+
+
+def test_a_download_keeps_its_zone_when_its_spaces_are_non_breaking(tmp_path):
+    text = "Start date;End date;DE/LU [€/MWh]\n"
+    text += "Jul 13, 2024 12:00 AM;Jul 13, 2024 1:00 AM;1,532.34\nJul 13, 2024 1:00 AM;Jul 13, 2024 2:00 AM;654.79\n"
+    path = tmp_path / "prices.csv"
+    path.write_text(text.replace(" ", "\N{NO-BREAK SPACE}"), encoding="utf-8")
+    assert wb.read_series(path, "price").index[0] == pd.Timestamp("2024-07-12 22:00", tz="UTC")

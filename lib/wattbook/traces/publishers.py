@@ -64,7 +64,7 @@ class Publisher:
 ALL = ".*"
 SMARD_UNIT = r".*\[(€/mwh|euro/mwh|mwh|mw)\].*"
 SMARD_WORDS = r".*(resolution|germany|luxembourg|wind_o(n|ff)shore|photovoltaics|grid_load).*"
-MONTH_FIRST = r"[A-Za-z]{3} \d"
+MONTH_FIRST = r"\s*[A-Za-z]{3}\s+\d"
 WORKBOOK_UNITS = {
     "co2_emissions_intensity.*": "lb/kWh",
     r"(adjusted_|imputed_)?(d|df|ng|ti|ng:.*|\w+_gen)|demand|net_generation": "MWh",
@@ -106,10 +106,10 @@ PUBLISHERS = [
     _watttime(("point_time",), ("value",), file_name="(?!.*health_damage)", units={"value": "lb/MWh"}),
     _watttime(("timestamp",), ("moer",), units={"moer": "lb/MWh"}),
     # The month is known to come first only while the dates are as EIA wrote them.
-    _eia(("utc_time_at_end_of_hour",), stamp=".*[AP]M$", day_first=False),
+    _eia(("utc_time_at_end_of_hour",), stamp=r".*[AP]M\s*$", day_first=False),
     _eia(("utc_time_at_end_of_hour",)),
     _eia(("utc_time",), ("local_date", "hour"), units=WORKBOOK_UNITS),
-    _eia(("period",), ("respondent", "value"), stamp=r".*[T ]\d", units={"value": "MWh"}),
+    _eia(("period",), ("respondent", "value"), stamp=r".*[T\s]\d", units={"value": "MWh"}),
     _opendc(
         ("power_draw", "energy_usage"), stamp=r"[\d.]+$", units={"power_draw": "W"}, ends=ALL, tick_s=1e-3
     ),
