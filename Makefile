@@ -21,7 +21,7 @@ labs: $(READY)
 
 test: $(READY)
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check lib tests teaching/source notebooks/papers
+	$(BIN)/ruff format --check lib scripts tests teaching/source notebooks/papers
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 $(ARGS)
 
@@ -36,7 +36,7 @@ check-install: $(READY)
 
 figures: $(READY)
 	$(BIN)/wattbook reproduce eats pcpb dvs wind beyond_the_papers --data real --out results/published
-	$(BIN)/python -m wattbook.publishing results/published figures
+	$(BIN)/python scripts/publish_figures.py results/published figures
 
 $(READY): environment.yml pyproject.toml
 ifneq ($(CONDA_TOOL),)

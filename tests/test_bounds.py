@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 import wattbook as wb
 from cases import jobs, random_case, seeds, servers
-from wattbook import shifting
+from wattbook.evaluation import shifting
 
 
 @given(seeds)

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 
 import wattbook as wb
 from cases import seeds
-from wattbook.scheduling.catalogue import POLICIES
+from wattbook.policies.catalogue import POLICIES
 
 START = 2 * 86400  # so that a day of each series lies before the first task
 COUNT = 14

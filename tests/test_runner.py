@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 import wattbook as wb
-from wattbook import notebooks
+from wattbook.reporting import notebooks
 
 PARAMETERS = 'out_dir = ""\nrate = 0.5  # so that x = 1\nsizes = [1]\n'
 PARAMETERS += 'fail = False\nname = "a"\noptions = {}\nsignal_file = ""'

@@ -4,7 +4,7 @@ import pytest
 
 import wattbook as wb
 from cases import jobs, servers
-from wattbook import scaling
+from wattbook.policies import scaling
 
 KINDS = [
     servers(1, cores, peak_w=peak)["servers"][0] for cores, peak in ((2, 400), (8, 300), (4, 200), (8, 500))

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattbook import savings, series, summary, workload
-from wattbook.cluster import ClusterLike, read_cluster
+from wattbook.core import series, workload
+from wattbook.core.cluster import ClusterLike, read_cluster
+from wattbook.core.schedule import Schedule
+from wattbook.engines.record import Policy
 from wattbook.errors import InputError, unknown
-from wattbook.schedule import Schedule
-from wattbook.scheduling import policies as naming
-from wattbook.scheduling.policies import DEFAULT, PolicyLike
-from wattbook.scheduling.record import Policy
+from wattbook.evaluation import savings, summary
+from wattbook.policies import naming
+from wattbook.policies.naming import DEFAULT, PolicyLike
 from wattbook.simulation import Run, Setting, setting_of, simulate
 
 ALWAYS_ON = "always on"
@@ -159,7 +160,7 @@ def _own_schedule(
     tasks: pd.DataFrame, label: Any, schedule: Schedule, cluster: ClusterLike, options: dict[str, Any]
 ) -> Run:
     """A user's schedule on the comparison's clock, demand and window. What it knew of the future is unknown."""
-    from wattbook import auditing
+    from wattbook.evaluation import auditing
 
     setting = setting_of(tasks, **options)
     cluster = read_cluster(cluster)

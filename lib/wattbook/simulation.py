@@ -8,17 +8,23 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from wattbook import accounting, clock, coverage, metering, series, shifting, summary, workload
-from wattbook.clock import Moment
-from wattbook.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.core import clock, coverage, series, workload
+from wattbook.core.clock import Moment
+from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.core.schedule import REJECTED, Schedule, labels
+from wattbook.engines import inspecting
+from wattbook.engines.record import Policy, is_the_truth
 from wattbook.errors import InputError, unknown
-from wattbook.schedule import REJECTED, Schedule, labels
-from wattbook.scheduling import inspecting, policies
-from wattbook.scheduling.policies import DEFAULT, PolicyLike
-from wattbook.scheduling.record import Policy, is_the_truth
-from wattbook.summary import Result
+from wattbook.evaluation import accounting, metering, shifting, summary
+from wattbook.evaluation.summary import Result
+from wattbook.policies import naming
+from wattbook.policies.naming import DEFAULT, PolicyLike
 
-ENGINES = {"event": "events", "deadline": "deadlines", "slot": "wind"}  # modules, imported when first needed
+ENGINES = {
+    "event": "event.events",
+    "deadline": "deadline.deadlines",
+    "slot": "slot.wind",
+}  # imported when needed
 # The options that a policy may or may not honour.
 OPTIONS = ["queue", "queue_limit", "awake", "ranking", "max_delay_s", "forecast", "compiled"]
 Window = tuple[Moment | None, Moment | None]
@@ -73,13 +79,13 @@ class Run:
 
     def plot_power(self, ax: Any = None) -> Any:
         """Draw power over time."""
-        from wattbook import plots
+        from wattbook.reporting import plots
 
         return plots.power(self, ax)
 
     def plot_occupancy(self, ax: Any = None) -> Any:
         """Draw how full each server was over time."""
-        from wattbook import plots
+        from wattbook.reporting import plots
 
         return plots.occupancy(self, ax)
 
@@ -177,7 +183,7 @@ def simulate(
         Also any setting of the policy.
     """
     cluster = read_cluster(cluster)
-    chosen, options = _with_options(policies.policy(policy), options)
+    chosen, options = _with_options(naming.policy(policy), options)
     setting = setting_of(tasks, start_at, window, timezone, carbon=carbon, price=price, supply=supply)
     tasks = setting.tasks
     chosen.check(tasks, cluster, options.get("awake"))
@@ -195,7 +201,7 @@ def simulate(
     if "wind" in chosen.rules:
         options["supply"] = setting.series.get("supply")
 
-    engine = import_module(f"wattbook.scheduling.{ENGINES[chosen.engine]}")
+    engine = import_module(f"wattbook.engines.{ENGINES[chosen.engine]}")
     schedule = setting.metered(engine.schedule(tasks, cluster, chosen, seed=seed, **options))
     return Run(
         chosen.name, schedule, tasks.copy(deep=False), cluster, bool(foresight), setting.series, foresight
@@ -209,12 +215,12 @@ def _with_options(chosen: Policy, options: dict[str, Any]) -> tuple[Policy, dict
     for name in options:
         if name in known or (name in OPTIONS and name not in given):
             continue
-        if name in OPTIONS or any(name in other.settings for other in policies.POLICIES.values()):
+        if name in OPTIONS or any(name in other.settings for other in naming.POLICIES.values()):
             raise InputError(f"{chosen.name} cannot honour the option {name}; it takes {', '.join(known)}")
         general = [*series.NAMES, "start_at", "window", "timezone", "seed"]
         raise unknown(f"option of {chosen.name}:", name, known + general)
     settings = {name: given.pop(name) for name in chosen.settings if name in given}
-    return policies.policy(chosen, chosen.name, **settings), given
+    return naming.policy(chosen, chosen.name, **settings), given
 
 
 def setting_of(

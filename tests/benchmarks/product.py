@@ -9,7 +9,7 @@ from timing import WATTBOOK, alone, best, process, row
 
 import wattbook as wb
 from cases import common_job, servers
-from wattbook import notebooks
+from wattbook.reporting import notebooks
 
 
 def readers(folder):

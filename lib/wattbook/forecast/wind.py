@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from wattbook import series
+from wattbook.core import series
 from wattbook.errors import InputError
 from wattbook.forecast.caching import cached
 

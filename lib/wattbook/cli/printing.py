@@ -1,0 +1,127 @@
+"""A comparison of policies as text for a terminal."""
+
+import textwrap
+
+import pandas as pd
+
+from wattbook.core import clock, workload
+from wattbook.evaluation import savings
+from wattbook.simulation import Run
+
+LABELS = {
+    "tasks": "tasks",
+    "completed": "  completed",
+    "late": "    late",
+    "rejected": "  rejected",
+    "interrupted": "  interrupted",
+    "core_hours": "work done, core hours",
+    "makespan_s": "makespan, s",
+    "mean_wait_s": "mean wait, s",
+    "p95_wait_s": "95th percentile wait, s",
+    "bounded_slowdown": "bounded slowdown",
+    "total_kwh": "energy, kWh",
+    "server_kwh": "  servers",
+    "cooling_kwh": "  cooling",
+    "transition_kwh": "  switching",
+    "saved_pct": "saved over always on, %",
+    "bound_kwh": "lower bound, kWh",
+    "excess": "above the bound, %",
+    "peak_w": "peak power, W",
+    "pue": "PUE",
+    "renewable_kwh": "renewable, kWh",
+    "grid_kwh": "from the grid, kWh",
+    "curtailed_kwh": "curtailed, kWh",
+    "carbon_kg": "carbon, kg",
+    "carbon_saved_pct": "  saved, % of the carbon",
+    "cost": "cost, in the price's money",
+    "cost_saved_pct": "  saved, % of the cost",
+    "unserved_core_hours": "unserved, core hours",
+}
+
+
+def comparison(table: pd.DataFrame) -> str:
+    """A column per policy."""
+    excess = 100 * (table.total_kwh / table.bound_kwh.where(table.bound_kwh > 0) - 1)
+    table = table.assign(excess=excess.round(1) + 0.0)
+    if not table.late.any():
+        table = table.drop(columns="late")
+    width = max(map(len, LABELS.values()))
+    rows = {label.ljust(width): _cells(table, name) for name, label in LABELS.items() if name in table}
+    return pd.DataFrame.from_dict(rows, "index", columns=[f"  {name}" for name in table.index]).to_string()
+
+
+def _cells(table: pd.DataFrame, name: str) -> list[str]:
+    values = table[name]
+    if name in savings.SAVED.values():
+        return [
+            "work differs" if note == savings.WORK_DIFFERS else "-" if pd.isna(value) else f"{value:.1f}"
+            for value, note in zip(values.round(1) + 0.0, table.note, strict=True)
+        ]
+    largest = values.abs().max()
+    if values.dtype.kind == "i":
+        form = ",d"
+    elif name == "excess" or not 0 < largest < 100:
+        form = ",.1f"
+    else:
+        form = ".3g" if largest < 0.1 else ".3f"
+    return ["-" if pd.isna(value) else format(value, form) for value in values]
+
+
+def caveats(table: pd.DataFrame, runs: list[Run], log: pd.DataFrame) -> str:
+    """What the reader must know before quoting the numbers. `log` is the workload as it was read."""
+    cluster = runs[0].cluster
+    notes = [_window(table, runs[0])]
+    if runs[0].tasks.submit.max() - runs[0].tasks.submit.min() < log.submit.max() - log.submit.min() - 1e-3:
+        notes.append(_cut(log, runs[0]))
+    name = f"{cluster.name}: " if cluster.name else "of "
+    notes.append(f"Cluster {name}{cluster.size:,} servers in {cluster.modules} module(s).")
+    if cluster.omissions():
+        notes.append(
+            f"Left out, since the cluster file does not give them: {', '.join(cluster.omissions())}."
+        )
+    if table.rejected.any():
+        tasks = runs[int(table.rejected.argmax())].rejected()
+        asked = tasks.filter(["cores", "memory", "storage", "nodes"]).median().dropna()
+        notes.append(
+            f"{len(tasks):,} of {table.tasks.iloc[0]:,} tasks were rejected, and their energy is not counted: they could "
+            "never fit, met a full queue or would miss a deadline. Their median request: "
+            + ", ".join(f"{name} {value:g}" for name, value in asked.items())
+            + "."
+        )
+    if "note" in table and (unlike := table[table.note == savings.WORK_DIFFERS]).size:
+        shares = ", ".join(f"{label} did {row.work_pct:.1f} %" for label, row in unlike.iterrows())
+        notes.append(
+            f"There is no saving where the work done differs. Of the baseline's core hours, {shares}."
+        )
+    notes += workload.notes(runs[0].tasks)
+    if table.late.any():
+        notes.append("Late tasks completed after their deadline.")
+    for foresight in dict.fromkeys(run.foresight for run in runs if run.clairvoyant):
+        names = ", ".join(run.policy for run in runs if run.foresight == foresight)
+        notes.append(f"Clairvoyant: {names} read {foresight}.")
+    return "\n" + "\n".join(textwrap.fill(note, 100) for note in notes)
+
+
+def _window(table: pd.DataFrame, run: Run) -> str:
+    zone = run.tasks.attrs.get("timezone", "UTC")
+    start, end = table[["window_start", "window_end"]].iloc[0]
+    hours = (end - start) / 3600
+    length = f"{hours / 24:,.1f} days" if hours >= 48 else f"{hours:.3g} hours"
+    note = f"Metered from {clock.when(start, zone)} to {clock.when(end, zone)} ({length})."
+    if run.schedule.window != "whole":
+        return f"{note} Energy and work done are within that window; counts and waits are of all tasks."
+    if table.makespan_s.max() > 1.001 * table.makespan_s.min():
+        return f"{note} Runs that end sooner are metered until then, with their servers at rest."
+    return note
+
+
+def _cut(log: pd.DataFrame, run: Run) -> str:
+    cut = log.submit.max() - (run.tasks.submit.max() - run.tasks.submit.min())
+    earlier = int((log.submit < cut - 1e-3).sum())
+    hours = float((log.duration - run.tasks.duration) @ log.cores) / 3600
+    zone = run.tasks.attrs.get("timezone", "UTC")
+    return (
+        f"The log is taken to be complete only from {clock.when(cut, zone)}. The {earlier:,} job(s) submitted "
+        f"earlier count from then on, without the {hours:,.1f} core hours that they had already run. "
+        "To meter other dates, use --window."
+    )

@@ -1,0 +1,1 @@
+"""The mechanics that turn a workload into a schedule, and the compiling of policies."""

@@ -1,0 +1,1 @@
+"""The deadline engine: jobs admitted whole, on shared processors."""

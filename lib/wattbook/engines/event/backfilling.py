@@ -1,0 +1,140 @@
+"""EASY backfilling: a task may overtake the head of the queue if, going by estimates, it does not delay it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from wattbook.engines.event import heap
+from wattbook.engines.event.fleet import Fleet, less
+from wattbook.engines.event.heap import Heap
+from wattbook.engines.event.interface import reindex
+from wattbook.engines.event.placing import (
+    CHOSEN,
+    WAITS,
+    Books,
+    Tasks,
+    ask,
+    describe,
+    free_cores,
+    request,
+    start,
+)
+from wattbook.jit import inlined, jitable
+
+DEPTH = 500  # how many waiting tasks are tried each time, as in Slurm by default
+
+
+class Reservation(NamedTuple):
+    """Room to work in. `spare[s]` is what server s will have free when the head can start."""
+
+    slowest: float
+    boot_s: float
+    endings: Heap
+    servers: np.ndarray
+    spare: np.ndarray
+    held: np.ndarray
+    passed: np.ndarray
+
+
+def prepare(servers: np.recarray, rows: int) -> Reservation:
+    count = len(servers)
+    arrays = np.empty(count, np.int64), np.empty((count, 3)), np.empty((count, 3)), np.empty(DEPTH, np.int32)
+    return Reservation(servers.speed.min(), servers.boot_s.max(), heap.empty(rows), *arrays)
+
+
+@jitable
+def backfill(choose: Callable, tasks: Tasks, fleet: Fleet, books: Books, plan: Reservation) -> int:
+    """Try the tasks behind the head. One that would still run at the head's start gets only what it leaves."""
+    queue, offer, status = books.queue, books.offer[0], WAITS
+    head, free = tasks.arrivals[queue.items[1]], free_cores(fleet.state.modules)
+    shadow, reserved, kept, holding = np.nan, 0, 0, False
+    for tried in range(min(DEPTH, heap.size(queue))):
+        if free < 2e-6 or status > WAITS:
+            break
+        place = plan.passed[kept] = heap.pop(queue)
+        t, kept = tasks.arrivals[place], kept + 1
+        if tried == 0 or tasks.cores[t] * tasks.parts[t] > free:
+            continue
+        if np.isnan(shadow):
+            shadow, reserved = _reserve(head, offer.now, tasks, fleet, books, plan)
+        outlasts = offer.now + plan.boot_s + min(tasks.estimate[t] / plan.slowest, tasks.timeout[t]) > shadow
+        if outlasts != holding:
+            holding = _hold(outlasts, reserved, fleet, plan)
+        describe(tasks, t, books)
+        status = ask(choose, fleet, books)
+        if status == CHOSEN:
+            holding = holding and _hold(not holding, reserved, fleet, plan)
+            start(tasks, fleet, books)
+            kept, free, shadow = kept - 1, free_cores(fleet.state.modules), np.nan
+    if holding:
+        _hold(not holding, reserved, fleet, plan)
+    for i in range(kept):
+        heap.push(queue, tasks.rank[plan.passed[i]], plan.passed[i])
+    return status
+
+
+@inlined
+def _add(spare: np.ndarray, s: int, sign: int, amounts: tuple[float, float, float]) -> None:
+    for i in range(3):
+        spare[s, i] = less(spare[s, i], -sign * amounts[i])
+
+
+@inlined
+def _has(spare: np.ndarray, s: int, need: tuple[float, float, float]) -> bool:
+    return spare[s, 0] >= need[0] and spare[s, 1] >= need[1] and spare[s, 2] >= need[2]
+
+
+@jitable
+def _reserve(
+    head: int, now: float, tasks: Tasks, fleet: Fleet, books: Books, plan: Reservation
+) -> tuple[float, int]:
+    """When the head can start, and on how many servers, which are put in `plan.servers`."""
+    servers, spare, need, parts = fleet.servers, plan.spare, request(tasks, head), int(tasks.parts[head])
+    ready = 0
+    for s in range(len(servers)):
+        spare[s, 0], spare[s, 1], spare[s, 2] = (
+            servers[s].free_cores,
+            servers[s].free_memory,
+            servers[s].free_storage,
+        )
+        if servers[s].open and _has(spare, s, need):
+            plan.servers[ready], ready = s, ready + 1
+    heap.clear(plan.endings)
+    for i in range(1, heap.size(books.running) + 1):
+        row = books.running.items[i]
+        if row >= 0:
+            t = books.task[row]
+            speed = books.speed[row] if len(books.speed) else 1.0
+            expected = books.start[row] + min(tasks.estimate[t] / speed, tasks.timeout[t])
+            heap.push(plan.endings, max(expected, now), row)
+    shadow = now
+    while heap.size(plan.endings) and (ready < parts or heap.first(plan.endings) <= shadow):
+        shadow = heap.first(plan.endings)
+        row = heap.pop(plan.endings)
+        s = books.server[row]
+        had = _has(spare, s, need)
+        _add(spare, s, 1, request(tasks, books.task[row]))
+        if servers[s].open and not had and _has(spare, s, need):
+            plan.servers[ready], ready = s, ready + 1
+    if ready < parts:  # no server that is open will ever do, so there is nothing to protect
+        return np.inf, 0
+    for i in range(parts):  # reserve those that come free last, which leaves the most to use now
+        plan.servers[i] = plan.servers[ready - parts + i]
+        _add(spare, plan.servers[i], -1, need)
+    return shadow, parts
+
+
+@jitable
+def _hold(holding: bool, reserved: int, fleet: Fleet, plan: Reservation) -> bool:
+    """Hide from the policy what the head will need, or show it again."""
+    for i in range(reserved):
+        s = plan.servers[i]
+        server, held = fleet.servers[s], plan.held
+        if holding:
+            held[s, 0], held[s, 1], held[s, 2] = server.free_cores, server.free_memory, server.free_storage
+        server.free_cores = min(held[s, 0], plan.spare[s, 0]) if holding else held[s, 0]
+        server.free_memory = min(held[s, 1], plan.spare[s, 1]) if holding else held[s, 1]
+        server.free_storage = min(held[s, 2], plan.spare[s, 2]) if holding else held[s, 2]
+        reindex(s, fleet.servers, fleet.state)
+    return holding

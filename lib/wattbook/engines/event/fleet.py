@@ -1,0 +1,147 @@
+"""How servers change during a run: taking and releasing work, waking, sleeping and following a plan."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wattbook.core.hardware import Record, server_w
+from wattbook.engines.event import heap
+from wattbook.engines.event.heap import Heap
+from wattbook.engines.event.interface import State, reindex
+from wattbook.jit import inlined, jitable
+from wattbook.power import Numbers
+
+GRAIN = 1e9  # requests and free room are whole billionths, so that adding and removing them never drifts
+STINT = np.dtype([("server", "i4"), ("wake", "f8"), ("ready", "f8"), ("sleep", "f8")], align=True)
+
+
+class Fleet(NamedTuple):
+    """`stints` gets a record per waking, `wakings[0]` of them so far. `timers` holds the empty servers."""
+
+    servers: np.recarray
+    state: State
+    stints: np.recarray
+    wakings: np.ndarray
+    timers: Heap
+
+
+@inlined
+def grains(request: Numbers) -> Numbers:
+    """A request rounded down to whole billionths, so that ten tenths, or three thirds, fit in one."""
+    return np.floor(request * GRAIN * (1 + 1e-15)) / GRAIN
+
+
+@inlined
+def less(free: float, taken: float) -> float:
+    """The difference, back on the grid of billionths."""
+    return np.rint((free - taken) * GRAIN) / GRAIN
+
+
+@inlined
+def occupy(fleet: Fleet, s: int, sign: int, cores: float, memory: float, storage: float) -> None:
+    """Give a task's resources to it (sign 1), or take them back (sign -1)."""
+    server = fleet.servers[s]
+    module = fleet.state.modules[server.module]
+    server.tasks += sign
+    module.busy_cores = less(module.busy_cores, -sign * cores)
+    if server.tasks:
+        server.free_cores = less(server.free_cores, sign * cores)
+        if memory or storage:
+            server.free_memory = less(server.free_memory, sign * memory)
+            server.free_storage = less(server.free_storage, sign * storage)
+    else:
+        server.free_cores, server.free_memory, server.free_storage = (
+            server.cores,
+            server.memory,
+            server.storage,
+        )
+        server.busy_until, fleet.state.labels[server.slot] = -np.inf, 0.0
+    _refresh(fleet, s)
+
+
+@inlined
+def _refresh(fleet: Fleet, s: int) -> None:
+    server, state = fleet.servers[s], fleet.state
+    watts = (
+        server_w(server, server.cores - server.free_cores, state.curves) if server.awake else server.sleep_w
+    )
+    state.modules[server.module].power_w += watts - server.power_w
+    server.power_w = watts
+    reindex(s, fleet.servers, state)
+
+
+@jitable
+def switch(fleet: Fleet, s: int, awake: bool, is_open: bool, now: float) -> None:
+    """Wake a server or put it to sleep, and open or close it to new tasks."""
+    server, state = fleet.servers[s], fleet.state
+    tally = state.tally[0]
+    state.groups[server.group].spare += int(is_open and not awake) - int(server.open and not server.awake)
+    if awake and not server.awake:
+        server.ready_at, server.stint, server.slot = now + server.boot_s, fleet.wakings[0], tally.awake
+        stint = fleet.stints[server.stint]
+        stint.server, stint.wake, stint.ready, stint.sleep = s, now, server.ready_at, np.inf
+        state.awake[server.slot], state.labels[server.slot] = s, 0.0
+        fleet.wakings[0] += 1
+    elif server.awake and not awake:
+        fleet.stints[server.stint].sleep = now
+        moved = state.awake[tally.awake - 1]
+        state.labels[server.slot] = state.labels[tally.awake - 1]
+        state.awake[server.slot], fleet.servers[moved].slot = moved, server.slot
+    tally.awake += int(awake) - int(server.awake)
+    state.modules[server.module].awake += int(awake) - int(server.awake)
+    server.awake, server.open = awake, is_open
+    _refresh(fleet, s)
+
+
+@inlined
+def rest(fleet: Fleet, s: int, now: float) -> None:
+    """Start the countdown to sleep of a server that is empty, unless the plan keeps it awake."""
+    server = fleet.servers[s]
+    if _may_sleep(server):
+        server.sleep_at = now + server.idle_timeout_s if server.open else now
+        if not server.timed:  # one timer per server: a timer that rings early is set again
+            server.timed = True
+            heap.push(fleet.timers, server.sleep_at, s)
+
+
+@inlined
+def _may_sleep(server: Record) -> bool:
+    return server.tasks == 0 and server.awake and not server.planned
+
+
+@jitable
+def sleep_before(fleet: Fleet, now: float) -> None:
+    """Put to sleep the servers whose time ran out before now. At one instant, sleep comes last."""
+    while heap.first(fleet.timers) < now:
+        s = heap.pop(fleet.timers)
+        server = fleet.servers[s]
+        server.timed = _may_sleep(server) and server.sleep_at >= now
+        if server.timed:
+            heap.push(fleet.timers, server.sleep_at, s)
+        elif _may_sleep(server):
+            switch(fleet, s, not server.awake, server.open, server.sleep_at)
+
+
+@jitable
+def follow(fleet: Fleet, ranking: np.ndarray, before: int, after: int, now: float, events: Heap) -> None:
+    """Keep the first `after` servers of the ranking awake, where the plan had `before`. The others drain.
+
+    A server takes no tasks while it boots: ~s is added to the events for the moment that it is up.
+    """
+    for place in range(min(before, after), max(before, after)):
+        s, wanted = ranking[place], place < after
+        server = fleet.servers[s]
+        server.planned = wanted
+        switch(fleet, s, wanted or server.awake, wanted and server.open, now)
+        if wanted and server.ready_at > now:
+            heap.push(events, server.ready_at, ~s)
+        booted(fleet, s, now)
+        rest(fleet, s, now)
+
+
+@jitable
+def booted(fleet: Fleet, s: int, now: float) -> None:
+    """Open a server to tasks if it is up and the plan still wants it."""
+    server = fleet.servers[s]
+    if server.planned and server.ready_at <= now:
+        switch(fleet, s, server.awake, server.planned, now)

@@ -1,0 +1,125 @@
+"""The record of a policy: its engine, its settings, what it honours and what it knows of the future."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from wattbook.core import workload
+from wattbook.core.cluster import Cluster
+from wattbook.errors import InputError
+
+PREDICTED = {
+    "estimate": "duration",
+    "use_estimate": "use",
+}  # each prediction, and the column that it predicts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """All that `simulate` needs to know of a policy. `wattbook.policy` makes one.
+
+    Attributes
+    ----------
+    name
+        What results call it.
+    engine
+        ``"event"`` for queues and reservations, ``"deadline"`` for whole jobs on shared processors, or ``"slot"``
+        for packing by profiles of use.
+    honours
+        The columns, cluster keys and options of `simulate` that it obeys. It refuses the others by name.
+    choose
+        For the event engine, the function that picks a server.
+    rules
+        For the other engines, which of their rules it uses. These make it the policy that it is.
+    settings
+        What a user may change, by name, with the present values.
+    choices
+        For each setting that is a word, the words allowed. The function gets the word's position.
+    needs
+        The columns that every task must have.
+    reads
+        The predictions that it goes by, among `estimate` and `use_estimate`.
+    foresees
+        What it knows of the future whatever the input, in words. Empty if nothing.
+    """
+
+    name: str
+    engine: Literal["event", "deadline", "slot"]
+    honours: frozenset[str]
+    choose: Any = None
+    rules: Mapping[str, Any] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    choices: Mapping[str, list[str]] = field(default_factory=dict)
+    needs: tuple[str, ...] = ()
+    reads: frozenset[str] = frozenset()
+    foresees: str = ""
+
+    def numbers(self) -> dict[str, float]:
+        """The settings as a `choose` function gets them, in alphabetical order."""
+        return {
+            name: self.choices[name].index(value) if name in self.choices else value
+            for name, value in sorted(self.settings.items())
+        }
+
+    def check(self, tasks: pd.DataFrame, cluster: Cluster, awake: object) -> None:
+        """Raise an `InputError` that names the first column or cluster key that this policy cannot work with."""
+        for name in self.needs:
+            if name not in tasks or tasks[name].isna().any():
+                raise InputError(f"{self.name} needs a {name} for every task, in the column {name!r}")
+        for name, binds in COLUMNS.items():
+            if name in tasks and name not in self.honours and (rows := binds(tasks, cluster)).any():
+                raise InputError(
+                    f"{self.name} cannot honour the column {name!r}, as in task {rows.argmax()}; "
+                    "drop the column, or use another policy"
+                )
+        always_on = isinstance(awake, str) and awake == "always"
+        for key, neutral in CLUSTER_KEYS.items():
+            if key in self.honours or (always_on and key in SLEEP_KEYS):
+                continue
+            if any(getattr(kind, key) != neutral for kind in cluster.servers):
+                raise InputError(
+                    f"{self.name} cannot honour the cluster's {key}; leave it out, or use another policy"
+                )
+
+    def __repr__(self) -> str:
+        return f"<policy {self.name}>"
+
+
+def _limited(resource: str) -> Callable[[pd.DataFrame, Cluster], np.ndarray]:
+    """A request binds only where some server has a limit."""
+
+    def binds(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
+        has_limit = any(getattr(kind, resource) is not None for kind in cluster.servers)
+        return (workload.column(tasks, resource, 0) > 0) & has_limit
+
+    return binds
+
+
+# The columns that a schedule must obey, each with the tasks for which it asks anything. The other columns only
+# inform, and a policy may pass them over.
+COLUMNS: dict[str, Callable[[pd.DataFrame, Cluster], np.ndarray]] = {
+    "memory": _limited("memory"),
+    "storage": _limited("storage"),
+    "nodes": lambda tasks, _: workload.column(tasks, "nodes", 1) > 1,
+    "release": lambda tasks, _: workload.column(tasks, "release", 0) > workload.column(tasks, "submit", 0),
+    "timeout": lambda tasks, _: tasks["timeout"].notna().to_numpy(),
+    "use": lambda tasks, _: (tasks["use"].notna() & (tasks["use"] != tasks["cores"])).to_numpy(),
+    "usage": lambda tasks, _: np.ones(len(tasks), bool),
+}
+# The keys of a server that an engine must obey, each with the value that asks nothing. The meter honours the rest.
+SLEEP_KEYS = ["sleep_w", "idle_timeout_s", "boot_s", "switch_on_j", "switch_off_j"]
+CLUSTER_KEYS = {"speed": 1} | dict.fromkeys(SLEEP_KEYS, 0)
+
+
+def is_the_truth(tasks: pd.DataFrame, prediction: str) -> bool:
+    """Whether reading this column of predictions is reading the future.
+
+    It is where every prediction is exactly right, and where a true duration stands in for a missing estimate.
+    """
+    predicted = workload.column(tasks, prediction, np.nan)
+    if prediction == "estimate" and np.isnan(predicted).any():
+        return True
+    return len(tasks) > 0 and np.array_equal(predicted, workload.column(tasks, PREDICTED[prediction], np.nan))

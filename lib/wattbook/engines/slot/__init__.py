@@ -1,0 +1,1 @@
+"""The slot engine: packing by profiles of use, with overbooking."""

@@ -1,0 +1,180 @@
+"""How little energy the same work could have taken."""
+
+import numpy as np
+import pandas as pd
+
+from wattbook import dvs
+from wattbook.core import workload
+from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.core.hardware import FAN, Hardware, Plant, curve_w, heat_removal_w
+from wattbook.core.schedule import Schedule, Timeline, entry, floats
+from wattbook.errors import InputError
+from wattbook.evaluation.loads import loads
+from wattbook.evaluation.metering import JOULES_PER_KWH
+from wattbook.jit import inlined, kernel
+
+GRID = np.linspace(1e-9, 1, 1001)
+
+
+def energy_bound(schedule: Schedule, cluster: Cluster) -> float:
+    """A lower bound, in kWh, for every schedule that serves the same demand at the same instants.
+
+    Above its sleep power, an awake server draws at least a toll, the same for all, plus a slope of its own times
+    its load. So no placement needs less than filling servers in order of slope, plus the toll for as many of
+    the largest server as the demand needs. When that number falls and rises again, the servers between either
+    keep paying the toll or pay for switching, whichever is less. We try no toll and the highest possible one.
+    Heat removal is convex, so heat is cheapest spread evenly over the best number of modules. Booting is free.
+    """
+    hardware = cluster.hardware()
+    servers = hardware.servers
+    _, firsts, counts = np.unique(servers.kind, return_index=True, return_counts=True)
+    full, switch_j = (
+        servers.cores[firsts] * servers.speed[firsts],
+        (servers.switch_on_j + servers.switch_off_j).min(),
+    )
+    toll_w = min(_least_w(servers[s], hardware) - servers[s].sleep_w for s in firsts)
+    trials = []
+    for toll in {toll_w, 0.0} if len(firsts) > 1 else {toll_w}:
+        slope = slopes(cluster, hardware, toll)
+        order = np.argsort(slope)
+        capacity, watts = (
+            np.append(0, np.cumsum(values[order])) for values in (full * counts, slope * full * counts)
+        )
+        # When each level of the count was last needed. Servers that were awake at the outset need no waking.
+        needed = np.where(
+            np.arange(len(servers)) < (floats(schedule.states, "wake") < schedule.start).sum(),
+            np.inf,
+            -np.inf,
+        )
+        trials.append((capacity, watts, slope[order], full.max(), float(toll), switch_j, needed))
+    joules = np.zeros(len(trials))
+    for _, _, rows, changes in loads(schedule):
+        if schedule.usage is not None:  # only what was served counts
+            rows = rows.assign(cores=rows.cores.clip(upper=servers.cores[rows.server]))
+        demand = floats(rows.assign(cores=rows.cores * rows.speed) if "speed" in rows else rows, "cores")
+        window = float(schedule.start), float(schedule.end)
+        joules += [
+            _sweep(changes, demand, window, *trial, hardware.plant, hardware.modules) for trial in trials
+        ]
+    return float(joules.max() + resting_w(cluster) * (schedule.end - schedule.start)) / JOULES_PER_KWH
+
+
+def resting_w(cluster: Cluster) -> float:
+    """The least that the data centre can draw: every server asleep, with the heat spread evenly."""
+    servers, _, plant, modules = cluster.hardware()
+    sleep_w = servers.sleep_w.sum()
+    return float(sleep_w + modules * heat_removal_w(sleep_w / modules, plant))
+
+
+def deadline_bound(tasks: pd.DataFrame, cluster: ClusterLike) -> float:
+    """The least kWh above idle that these tasks need to meet their deadlines on servers with linear power curves.
+
+    Power is convex in speed, so a task is cheapest alone, on the best kind of server, at the one speed that just
+    meets its deadline, mixed from the levels beside it. Sharing processors can only cost more, so this is loose
+    on a busy cluster. A task draws its cores' share of a server's power above idle.
+    """
+    workload.check(tasks)
+    if "usage" in tasks:
+        raise InputError("deadline_bound cannot honour the column 'usage'; give each task's mean as 'use'")
+    duration = workload.column(tasks, "duration", np.nan)
+    cores = workload.column(tasks, "use", workload.column(tasks, "cores", np.nan))
+    allowed_s = workload.column(tasks, "deadline", np.inf) - workload.column(tasks, "submit", np.nan)
+    least_j = np.full(len(tasks), np.inf)  # for a core second of work
+    for kind in read_cluster(cluster).servers:
+        if kind.curve != "linear" or kind.table or kind.polynomial:
+            raise InputError("deadline_bound needs servers with idle_w and peak_w on a linear curve")
+        speeds, costs = kind.operating_points()
+        top_j = (kind.power_w(1.0) - kind.power_w(0.0)) / (kind.cores * kind.speed)
+        least_j = np.minimum(
+            least_j, top_j * dvs.least_energy(duration / allowed_s.clip(1e-9), speeds, costs)
+        )
+    return float((duration * cores) @ least_j) / JOULES_PER_KWH
+
+
+def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:
+    """For each kind of server, the least watts for a unit of work, above its sleep power and the toll."""
+    found = []
+    for kind, s in zip(cluster.servers, np.unique(hardware.servers.kind, return_index=True)[1], strict=True):
+        watts = _least_w(hardware.servers[s], hardware, kind.sleep_w + toll_w)
+        if kind.levels:  # at best, all work is done at the lowest voltage
+            watts -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1][0])
+        found.append(max(watts, 0.0) / (kind.cores * kind.speed))
+    return np.array(found)
+
+
+def most_w(hardware: Hardware) -> float:
+    """What the data centre draws with every server at full load."""
+    heat = np.bincount(hardware.servers.module, hardware.servers.peak_w)
+    return float(np.sum(heat + heat_removal_w(heat, hardware.plant) + hardware.plant.air_handler_w))
+
+
+def _least_w(server: np.record, hardware: Hardware, base_w: float | None = None) -> float:
+    """The least of P(u), or of (P(u) - base) / u, found on ever finer grids that include a table's points."""
+    if server["curve"] <= FAN:  # a rising concave curve is lowest when empty, and at its best when full
+        return server["idle_w"] if base_w is None else server["peak_w"] - base_w
+    points = hardware.curves[0, server["first_point"] : server["first_point"] + server["points"]]
+    grid, least = np.union1d(GRID, points[points > 0]), server["idle_w"] if base_w is None else np.inf
+    for width in (1e-3, 2e-6, 0):
+        watts = curve_w(server, grid, hardware.curves)
+        values = watts if base_w is None else (watts - base_w) / grid
+        least = min(least, values.min())
+        grid = np.clip(grid[values.argmin()] + np.linspace(-width, width, 1001), 1e-9, 1)
+    return least if base_w is None else least * (1 - 1e-6)  # the ratio is noisy near an empty server
+
+
+@inlined
+def _spread_w(heat_w: float, modules: int, plant: Plant) -> float:
+    return modules * (plant.air_handler_w + heat_removal_w(heat_w / modules, plant))
+
+
+@kernel
+def _sweep(
+    changes: Timeline,
+    demand: np.ndarray,
+    window: tuple[float, float],
+    capacity: np.ndarray,
+    watts: np.ndarray,
+    slope: np.ndarray,
+    largest: float,
+    toll_w: float,
+    switch_j: float,
+    needed: np.ndarray,
+    plant: Plant,
+    modules: int,
+) -> float:
+    joules, total, running, kind, used, awake, until = 0.0, 0.0, 0, 0, 1, 0, 0.0
+    for i in range(len(changes.time) - 1):
+        row, sign = entry(changes, i)
+        running += sign
+        total = total + sign * demand[row] if running else 0.0
+        start, end = max(changes.time[i], window[0]), min(changes.time[i + 1], window[1])
+        if end <= start:
+            continue
+        count = min(int(np.ceil(total / largest - 1e-6)), len(needed))
+        if switch_j > 0:
+            for level in range(count, awake):
+                needed[level] = until
+            for level in range(awake, count):
+                joules += (
+                    switch_j
+                    if needed[level] == -np.inf
+                    else min(
+                        switch_j, toll_w * max(start - needed[level], 0.0) if needed[level] < np.inf else 0.0
+                    )
+                )
+        awake, until = count, end
+        if not running:
+            continue
+        while kind + 1 < len(slope) and total > capacity[kind + 1]:
+            kind += 1
+        while kind > 0 and total < capacity[kind]:
+            kind -= 1
+        heat_w = toll_w * count + watts[kind] + slope[kind] * (min(total, capacity[-1]) - capacity[kind])
+        cooling_w = _spread_w(heat_w, used, plant)
+        for way in (1, -1):  # the cost is convex in the number of modules, so walk downhill
+            while 1 <= used + way <= modules and _spread_w(heat_w, used + way, plant) < cooling_w:
+                used += way
+                cooling_w = _spread_w(heat_w, used, plant)
+        joules += (heat_w + cooling_w) * (end - start)
+    needed[:awake] = until
+    return joules

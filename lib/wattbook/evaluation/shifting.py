@@ -1,0 +1,124 @@
+"""Moving work in time: when to release it, and the most that any such move could gain.
+
+Only tasks of `latency` class 0 are moved, or all of them where there is no such column.
+"""
+
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wattbook.core import series, workload
+from wattbook.core.cluster import Cluster
+from wattbook.core.schedule import Schedule
+from wattbook.errors import InputError
+from wattbook.evaluation import bounds, metering
+from wattbook.evaluation.metering import JOULES_PER_KWH
+
+DAY = 86400.0
+
+
+def _movable(tasks: pd.DataFrame) -> np.ndarray:
+    return workload.column(tasks, "latency", 0) == 0
+
+
+def reads_estimates(tasks: pd.DataFrame, given: dict[str, pd.Series]) -> bool:
+    """Whether `release` goes by run times: to keep a deadline, or to find the cheapest start."""
+    movable = _movable(tasks)
+    if "supply" in given:
+        movable &= np.isfinite(workload.column(tasks, "deadline", np.inf))
+    return bool(movable.any())
+
+
+def release(tasks: pd.DataFrame, max_delay_s: float, **given: pd.Series) -> np.ndarray:
+    """When each task may start: within the limit and its deadline, going only by what is already known.
+
+    With a `supply`, that is once the last reading is above the median of the day before it. Otherwise it is the
+    start whose run had the least `carbon`, or else `price`, one day earlier; a gain under 5 % is not worth a wait.
+    The limit counts from submission, and no task starts before a `release` of its own.
+    """
+    if not given or not isinstance(max_delay_s, Real) or not 0 <= max_delay_s <= DAY:
+        raise InputError("max_delay_s must be from 0 to a day, and needs a series of supply, carbon or price")
+    submit = workload.column(tasks, "submit", np.nan)
+    ready = np.maximum(submit, workload.column(tasks, "release", 0))
+    run_s = workload.column(tasks, "estimate", workload.column(tasks, "duration", np.nan))
+    latest = np.minimum(submit + max_delay_s, workload.column(tasks, "deadline", np.inf) - run_s)
+    patience = np.where(_movable(tasks), (latest - ready).clip(0), 0)
+    edges, values = series.steps(next(given[name] for name in ("supply", "carbon", "price") if name in given))
+    values = pd.Series(values, pd.to_datetime(edges[1:], unit="s")).ffill().fillna(0)
+    if "supply" in given:
+        good = np.append(True, values > values.rolling("1D").median())  # as known from each edge on
+        chances = np.append(edges[good], np.inf)
+        good_now = good[(np.searchsorted(edges, ready, "right") - 1).clip(0)]
+        return np.where(
+            good_now, ready, np.minimum(chances[np.searchsorted(chances, ready)], ready + patience)
+        )
+
+    integral = np.append(0, np.cumsum(values.to_numpy() * np.diff(edges)))
+    span = run_s.clip(1, max(DAY - max_delay_s - np.diff(edges).max(), 1))
+
+    def yesterday(time: np.ndarray) -> np.ndarray:
+        return np.interp(time - DAY + span, edges, integral) - np.interp(time - DAY, edges, integral)
+
+    start = ready.copy()
+    least = yesterday(ready) - 0.05 * abs(yesterday(ready))
+    for twelfths in range(1, 13):
+        delay_s = np.floor(patience * twelfths / 12)
+        trial = ready + delay_s
+        cost = yesterday(trial)
+        # Of starts that cost the same but for rounding, the earliest wins.
+        better = (cost < least - 1e-6 * abs(least)) & (ready - DAY >= edges[0]) & (delay_s + span < DAY)
+        start[better] = trial[better]
+        least[better] = cost[better]
+    return start
+
+
+def shifting_bound(
+    schedule: Schedule, tasks: pd.DataFrame, cluster: Cluster, max_delay_s: float, **given: Any
+) -> float:
+    """The least grid kWh, or kg of carbon or cost if that series is given, over the schedule's window.
+
+    `schedule` must start every task at once. The bound holds for any schedule that does the same work and
+    delays only movable tasks, by at most the limit. The work that those have done by any instant then lies
+    between what they did here by that instant and by the limit earlier. A linear program picks the best such
+    curve, with work divisible, every server at its most efficient, cooling at a constant PUE or else free, and
+    switching free. Where a price is negative, the whole data centre is allowed to run flat out.
+    """
+    from scipy import sparse
+    from scipy.optimize import linprog
+
+    given = series.named(given)
+    steps = np.arange(schedule.start, schedule.end, max(600, (schedule.end - schedule.start) / 5000))
+    edges, sums, _ = metering.priced(schedule, cluster, steps, **given)
+    seconds, count, hardware = np.diff(edges), len(edges) - 1, cluster.hardware()
+    moved = replace(schedule, placements=schedule.placements[_movable(tasks)[schedule.placements.task]])
+    both = np.union1d(edges, (edges - max_delay_s).clip(edges[0]))
+    done = np.append(0, metering.integrate(moved, cluster, both)[:, metering.BUSY].cumsum())
+    most, least = np.interp(edges, both, done), np.interp(edges - max_delay_s, both, done)
+    pue, servers = hardware.plant.pue, hardware.servers
+    joules_per_work = (
+        pue * (bounds.slopes(cluster, hardware, 0.0) * [kind.speed for kind in cluster.servers]).min()
+    )
+    supply_w = series.means(given["supply"], edges) if "supply" in given else 0
+    short = (
+        joules_per_work * (sums[:, metering.BUSY] - np.diff(most))
+        + (pue * servers.sleep_w.sum() - supply_w) * seconds
+    )
+    name = next((name for name in ("carbon", "price") if name in given), None)
+    weight = series.means(given[name], edges) / (1000 if name == "carbon" else 1) if name else np.ones(count)
+
+    # The unknowns, in kWh: movable work done by each edge, then grid energy in each step.
+    rise, scale = sparse.eye(count) - sparse.eye(count, k=-1), joules_per_work / JOULES_PER_KWH
+    rows = sparse.block_array([[rise, -sparse.eye(count)], [-rise, None]])
+    limits = [*zip(scale * np.minimum(least, most)[1:], scale * most[1:], strict=True), *[(0, None)] * count]
+    solved = linprog(
+        np.append(np.zeros(count), weight.clip(0)),
+        rows,
+        np.append(-short / JOULES_PER_KWH, np.zeros(count)),
+        bounds=limits,
+    )
+    if not solved.success:
+        raise InputError(f"the linear program was not solved: {solved.message}")
+    return float(solved.fun + weight.clip(max=0) @ seconds * bounds.most_w(hardware) / JOULES_PER_KWH)

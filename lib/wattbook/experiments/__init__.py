@@ -1,0 +1,1 @@
+"""Grids of runs, in memory or from a study file."""

@@ -1,0 +1,344 @@
+"""A study file, and the runs that it stands for. Each run has a key made from all that decides its result."""
+
+import contextlib
+import logging
+import math
+import os
+import re
+import tempfile
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+import joblib
+import numpy as np
+import pandas as pd
+from pydantic import Field, model_validator
+
+import wattbook as wb
+from wattbook import comparison
+from wattbook.core import clock, series, storing, yamlfile
+from wattbook.core.cluster import ServerKind
+from wattbook.engines.inspecting import fingerprint
+from wattbook.errors import InputError, unknown
+from wattbook.experiments import studies
+from wattbook.inputs import reading
+from wattbook.paths import BUNDLED, PACKAGE, data_folder
+from wattbook.policies import naming
+from wattbook.policies.naming import DEFAULT
+
+MAX_RUNS = 1_000_000
+OPTIONS = ["queue", "queue_limit", "awake", "start_at", "max_delay_s", "machine_w"]
+GENERATORS = {
+    "google": "generate_workload",
+    "alibaba": "generate_workload",
+    "bags": "generate_bags",
+    "month": "generate_month",
+}
+Axis = Annotated[list[Any] | dict[Any, Any], Field(min_length=1)]
+
+
+class Study(yamlfile.Record):
+    """The keys of a study file: see docs/studies.md."""
+
+    workloads: Axis | None = None
+    clusters: Axis = Field(["eats"])
+    policies: Axis = Field([DEFAULT])
+    parameters: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field({})
+    seeds: Annotated[int, Field(ge=1, le=MAX_RUNS)] | list[Annotated[int, Field(ge=0)]] = 1
+    series: dict[str, Any] = Field({})
+    timezone: str | None = None
+    window: tuple[Any, Any] | None = None
+    baseline: Any = None
+    measure: str = "total_kwh"
+    notebook: str | None = None
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.workloads is None) == (self.notebook is None):
+            raise ValueError("give either workloads or a notebook")
+        if self.notebook and (strange := self.model_fields_set - {"notebook", "parameters"}):
+            raise ValueError(f"a notebook study has only parameters, not {strange.pop()}")
+        if "measure" in self.model_fields_set and self.baseline is None:
+            logging.getLogger("wattbook").warning(
+                "The study has no baseline, so its measure is not compared."
+            )
+        axes = [self.workloads or [0], self.clusters, self.policies, *self.parameters.values()]
+        if (
+            runs := math.prod(map(len, axes))
+            * (self.seeds if isinstance(self.seeds, int) else len(self.seeds))
+        ) > MAX_RUNS:
+            raise ValueError(f"{runs:,} runs are over the limit of {MAX_RUNS:,}")
+        return self
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run: `function(*inputs, **values)`, where each input is named by its digest and sent to a worker once."""
+
+    labels: dict[str, Any]
+    key: str
+    function: Any
+    inputs: list[str]
+    values: dict[str, Any]
+
+
+def jobs(study: Study, folder: Path) -> tuple[list[Job], dict[str, Any]]:
+    """The runs, and the inputs that they share. Files are looked for beside the study."""
+    files = [*PACKAGE.rglob("*.py"), *BUNDLED.rglob("*.json"), *BUNDLED.rglob("*.yml")]
+    library, shared = joblib.hash(sorted(map(storing.sha256, files))), dict[str, Any]()
+
+    def share(value: Any, *decides: Any) -> str:
+        shared[digest := joblib.hash(decides)] = value
+        return digest
+
+    if study.notebook:
+        names = ["notebook"]
+        points = studies.points(_notebook_grid(study, folder, share))
+    else:
+        names = ["workload", "cluster", "policy"]
+        points = _simulation_points(study, folder, share, shared)
+    function = run_notebook if study.notebook else run_simulation
+    found = []
+    read = cache(_contents)
+    for labels, values in points:
+        inputs = [values.pop(name) for name in names]
+        contents = [read(text) for text in _texts(values)] if study.notebook else []
+        key = joblib.hash(repr((library, inputs, sorted(values.items()), contents)))
+        labels.pop("notebook", None)
+        found.append(Job(labels, key, function, inputs, values))
+    return found, shared
+
+
+def series_of(job: Job, shared: dict[str, Any]) -> dict[str, pd.Series]:
+    """The series that a simulation is metered with."""
+    return shared[job.inputs[0]].series
+
+
+def _texts(value: Any) -> list[str]:
+    """Every text in a notebook's parameters, however deep in lists and mappings. Any of them may name a file."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return [text for item in value for text in _texts(item)]
+    return [value] if isinstance(value, str) and value else []
+
+
+def _contents(name: str | Path) -> list[str]:
+    """Checksums of what a text may name: a file, a folder, the real data, or a policy or cluster with all it reads."""
+    path = data_folder() if name == "real" else _file(name).expanduser()
+    if not os.path.exists(path):
+        return []
+    checksums = [storing.sha256(file) for file in sorted([path, *path.rglob("*")]) if file.is_file()]
+    with contextlib.suppress(InputError):  # the run will report it
+        if path.suffix == ".py":
+            checksums.append(fingerprint(naming.load(str(name))))
+        if path.suffix in (".yml", ".yaml"):
+            checksums.append(wb.read_cluster(path).model_dump_json())
+    return checksums
+
+
+def _notebook_grid(study: Study, folder: Path, share: Any) -> dict[str, Any]:
+    from wattbook.reporting import notebooks
+
+    path = notebooks.find(_beside(folder, study.notebook))
+    defaults, text = notebooks.defaults(path), path.read_text(encoding="utf-8")
+    if strange := study.parameters.keys() - defaults.keys():
+        raise unknown(f"parameter of {path.stem}:", strange.pop(), defaults)
+    unchanged = {
+        name: value for name, value in defaults.items() if name not in [*study.parameters, "out_dir"]
+    }
+    grid = {"notebook": {"": share(text, text, list(map(_contents, _texts(unchanged))))}}
+    for name, values in study.parameters.items():
+        grid[name] = {
+            label(value): notebooks.typed(name, _beside(folder, _plain(value)), defaults[name])
+            for value in values
+        }
+    return grid
+
+
+class Workload(NamedTuple):
+    """A study's tasks, or the options to generate them with, and what meters them."""
+
+    tasks: pd.DataFrame | dict[str, Any]
+    sample: float
+    timezone: str
+    series: dict[str, pd.Series]
+
+
+def _simulation_points(
+    study: Study, folder: Path, share: Any, shared: dict[str, Any]
+) -> list[tuple[dict, dict]]:
+    """The labels and values of each simulation."""
+    for given, known in (
+        (study.parameters, [*OPTIONS, *ServerKind.model_fields]),
+        (study.series, series.NAMES),
+    ):
+        if strange := given.keys() - set(known):
+            raise unknown("name in the study:", strange.pop(), known)
+    read_series = cache(lambda zone: _series(study, folder, zone))
+
+    def workload(given: Any) -> str:
+        tasks, sample, zone, decides = _tasks(given, folder, study.timezone)
+        made = Workload(tasks, sample, clock.zone(zone).key, read_series(zone))
+        return share(made, decides, *made[1:])
+
+    def cluster(given: Any) -> str:
+        made = wb.read_cluster(_beside(folder, given))
+        return share(made, made.model_dump_json())
+
+    def policy(given: Any) -> str:
+        settings = _plain(given) if isinstance(given, dict) else {"policy": given}
+        made = wb.policy(_beside(folder, settings.pop("policy", None)), **settings)
+        return share(
+            made, made.name, fingerprint(made.choose), repr(made.rules), repr(sorted(made.settings.items()))
+        )
+
+    grid: dict[str, Any] = {
+        "workload": _labelled(study.workloads, workload),
+        "cluster": _labelled(study.clusters, cluster),
+        "policy": _labelled(study.policies, policy),
+        **{
+            name: {label(value): _plain(value) for value in values}
+            for name, values in study.parameters.items()
+        },
+        "seed": range(study.seeds) if isinstance(study.seeds, int) else study.seeds,
+    }
+    every = [shared[digest] for digest in grid["policy"].values()]
+    window = {"window": _plain(list(study.window))} if study.window else {}
+    return [
+        (labels, comparison.options_for(shared[values["policy"]], every, values) | window)
+        for labels, values in studies.points(grid)
+    ]
+
+
+def _tasks(given: Any, folder: Path, timezone: str | None) -> tuple[Any, float, str, Any]:
+    """A workload's tasks or generator, its sample, its time zone, and all that decides its content."""
+    if isinstance(given, pd.DataFrame):
+        return given, 1.0, timezone or given.attrs.get("timezone", "UTC"), given
+    options = _options(given, folder)
+    if "generate" in options:
+        if options["generate"] not in GENERATORS:
+            raise unknown("generator", options["generate"], GENERATORS)
+        if "start" in options:
+            options["start"] = clock.unix_time(options["start"], timezone or "UTC")
+        return options, 1.0, timezone or "UTC", options
+    path = options.pop("file")
+    sample = options.pop("sample", 1.0)
+    if not (isinstance(sample, int | float) and 0 < sample <= 1):
+        raise InputError(f"sample is a share above 0 and up to 1, not {sample!r}")
+    zone = options.pop("timezone", timezone or "UTC")
+    tasks = wb.read_workload(path, timezone=zone, **options)
+    files = [file.parent if file.name == "tasks.parquet" else file for file in reading.parts(path)]
+    return tasks, sample, timezone or zone, (list(map(_contents, files)), options, zone)
+
+
+def _series(study: Study, folder: Path, zone: str) -> dict[str, pd.Series]:
+    from wattbook.inputs.timeseries import read_with_settings
+
+    def read(name: str, given: Any) -> pd.Series:
+        if isinstance(given, list):
+            return series.add(*(read(name, part) for part in given))
+        if isinstance(given, pd.Series):
+            return clock.zoned(given, zone)
+        options = {"local_timezone": zone} | _options(given, folder)
+        return read_with_settings(options.pop("file", ""), name.replace("supply", "power"), options)
+
+    return {name: read(name, given) for name, given in study.series.items()}
+
+
+def _options(given: Any, folder: Path) -> dict[str, Any]:
+    options = _plain(given) if isinstance(given, dict) else {"file": given}
+    if not options.keys() & {"file", "generate"}:
+        raise InputError(f"{options} needs the key file, or generate")
+    return options | ({"file": _beside(folder, options["file"])} if "file" in options else {})
+
+
+def _labelled(axis: Any, make: Any) -> dict[Any, str]:
+    if not isinstance(axis, dict):
+        names = [
+            label(item)
+            if isinstance(item, str | Path)
+            else getattr(item, "__name__", None) or getattr(item, "name", None)
+            for item in axis
+        ]
+        names = [
+            str(name).rpartition(".py:")[2] if isinstance(name, str) else str(number)
+            for number, name in enumerate(names)
+        ]
+        if len(set(names)) < len(names):
+            raise InputError(
+                f"{', '.join(map(str, names))} are not all different; name them, as in {{first: ..., second: ...}}"
+            )
+        axis = dict(zip(names, axis, strict=True))
+    return {str(name): make(item) for name, item in axis.items()}
+
+
+def label(value: Any) -> Any:
+    """How results name a value of a parameter: a number as it is, and anything else as text."""
+    return _plain(value) if isinstance(value, int | float) else str(_plain(value))
+
+
+def _plain(value: Any) -> Any:
+    """A value without the YAML reader's own types."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, date):
+        return value.isoformat()
+    return next((kind(value) for kind in (bool, int, float, str) if isinstance(value, kind)), value)
+
+
+def _beside(folder: Path, name: Any) -> Any:
+    """A file's path from the study's folder, also within a list. A name that is no file there stays a name."""
+    if isinstance(name, list):
+        return [_beside(folder, item) for item in name]
+    found = isinstance(name, str | Path) and str(name) and os.path.exists(folder / _file(name))
+    return str((folder / name).absolute()) if found else name
+
+
+def _file(name: str | Path) -> Path:
+    """A path, without the function in FILE.py:FUNCTION."""
+    return Path(re.sub(r"(?<=\.py):\w+$", "", str(name)))
+
+
+def run_simulation(
+    workload: Workload, cluster: Any, policy: Any, seed: int, **parameters: Any
+) -> dict[str, Any]:
+    """The seed makes a generated workload, draws a file's sample, and steers policies that choose at random."""
+    tasks = workload.tasks
+    if isinstance(tasks, dict):
+        options = dict(tasks)
+        like = options.pop("generate")
+        if GENERATORS[like] == "generate_workload":
+            options["like"] = like
+        tasks = getattr(wb, GENERATORS[like])(**options, seed=seed)
+    elif workload.sample < 1:
+        tasks = tasks[np.random.default_rng([seed, 1]).random(len(tasks)) < workload.sample]
+    if changes := {name: parameters.pop(name) for name in ServerKind.model_fields if name in parameters}:
+        cluster = cluster.with_servers(**changes)
+    run = wb.simulate(
+        tasks, cluster, policy, seed=seed, timezone=workload.timezone, **workload.series, **parameters
+    )
+    result = run.result()
+    return {"rows": [result.figures], "workload": result.workload, "rest": result.rest and result.rest()}
+
+
+def run_notebook(text: str, /, **parameters: Any) -> dict[str, Any]:
+    """The notebook's claims or, if it has none, the rows of its tables."""
+    from wattbook.reporting import notebooks
+
+    with tempfile.TemporaryDirectory() as name:
+        path = Path(name, "notebook.ipynb")
+        path.write_text(text, encoding="utf-8")
+        notebooks.execute(
+            path,
+            Path(name, "executed.ipynb"),
+            parameters | ({"out_dir": name} if "out_dir" in notebooks.defaults(path) else {}),
+        )
+        files = list(Path(name).glob("claims.csv")) or sorted(Path(name).glob("tables/*.csv"))
+        tables = (pd.read_csv(file).assign(table=file.stem) for file in files)
+        return {"rows": [row for table in tables for row in table.to_dict("records")] or [{}]}

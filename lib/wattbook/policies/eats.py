@@ -1,0 +1,195 @@
+"""EATS and its two baselines, from Ji et al. (2021), doi:10.3390/en14092382.
+
+The notebook `papers/eats` lists what the paper leaves open and what is assumed here.
+"""
+
+import numpy as np
+
+from wattbook.core.hardware import FAN, Record, heat_removal_w, server_w
+from wattbook.engines.event.interface import AWAKE, WAIT, State, added_w, can_wake, first_spare, fits, search
+from wattbook.jit import inlined, inlined_array, jitable
+from wattbook.power import Numbers
+
+RANDOM, TABLE_ORDER, EFFICIENT = range(3)  # which sleeping server a baseline wakes
+WAKE = ["random", "table", "efficient"]
+TIE = 1e-9  # costs closer than this, relatively, are equal
+
+
+@inlined_array
+def classify(run_time: Numbers, end_time: Numbers) -> tuple[Numbers, Numbers]:
+    """The label (α, β) of Eq. 18, with both times in slots. Runs under one slot count as one slot."""
+    alpha = np.ceil(np.log2(np.maximum(run_time, 1.0)))
+    return alpha, np.maximum(1.0, np.floor(2 * end_time / 2.0**alpha))
+
+
+@inlined
+def _label(task: Record, slot_s: float, state: State) -> float:
+    """Eq. 18 as one number. Slots are counted from the first submission."""
+    end_s = task.now - state.origin + task.estimate
+    alpha, beta = classify(task.estimate / slot_s, end_s / slot_s)
+    return alpha + 64 * beta
+
+
+@inlined
+def _matches(slot: int, label: float, state: State) -> bool:
+    """Whether the awake server at this place in the list has the label, or is empty. Label 0 matches all."""
+    return (state.labels[slot] == label) | (state.labels[slot] == 0) | (label == 0)
+
+
+@inlined
+def marginal_j(task: Record, server: Record, state: State) -> float:
+    """Energy that the placement adds to server, cooling and switching: Algorithm 2 as section 5.2 means it.
+
+    The task adds power at the server's present load until the server's other tasks are expected to end.
+    From then on it alone keeps the server awake.
+    """
+    module, plant = state.modules[server.module], state.plant
+    run_s = task.estimate / server.speed
+    shared_s = min(max(server.busy_until - max(task.now, server.ready_at), 0.0), run_s)
+    joules = 0.0
+    if shared_s > 0:
+        joules += shared_s * _with_cooling(added_w(task, server, state), module, state)
+    if shared_s < run_s:
+        resting_w = server.idle_w if server.planned else server.sleep_w
+        alone_w = server_w(server, task.cores, state.curves) - resting_w
+        joules += (run_s - shared_s) * _with_cooling(alone_w, module, state)
+    if not server.awake:
+        joules += server.switch_on_j + server.switch_off_j + server.boot_s * (server.idle_w - server.sleep_w)
+    if module.awake == 0:
+        joules += plant.switch_j + plant.air_handler_w * run_s
+    return joules
+
+
+@inlined
+def _with_cooling(watts: float, module: Record, state: State) -> float:
+    before = heat_removal_w(module.power_w, state.plant)
+    return watts + heat_removal_w(module.power_w + watts, state.plant) - before
+
+
+@jitable
+def _cheapest_awake(task: Record, label: float, servers: np.recarray, state: State) -> tuple[int, float]:
+    """Among the awake servers with this label, or all of them for label 0."""
+    best, least = WAIT, np.inf
+    for slot in range(state.tally[0].awake):
+        if _matches(slot, label, state) and fits(task, servers[state.awake[slot]]):
+            s = state.awake[slot]
+            cost = marginal_j(task, servers[s], state)
+            if (
+                best == WAIT
+                or cost < least - TIE * abs(least)
+                or (cost <= least + TIE * abs(least) and s < best)
+            ):
+                best, least = s, cost
+    return best, least
+
+
+@inlined
+def _least_j(task: Record, kind: Record) -> float:
+    """A floor under the marginal energy of waking a server, to skip the kinds that cannot win."""
+    awake_w = kind.idle_w - kind.sleep_w if kind.curve <= FAN else 0.0
+    return kind.switch_on_j + kind.switch_off_j + awake_w * task.estimate / kind.speed
+
+
+@jitable
+def eats(
+    task: Record, servers: np.recarray, state: State, classify: float = True, slot_s: float = 60.0
+) -> int:
+    """Algorithm 1: the least marginal energy among servers with the task's label and sleeping servers.
+
+    With neither, the cheapest awake server with room. Looks at every awake server and every kind.
+    """
+    label = task.label = _label(task, slot_s, state) if classify else 0.0
+    best, least = _cheapest_awake(task, label, servers, state)
+    for g in range(len(state.groups)):
+        group = state.groups[g]
+        kind = servers[group.first]
+        if can_wake(group, task, servers) and _least_j(task, kind) < least:
+            s = first_spare(group, task, servers, state)
+            cost = marginal_j(task, servers[s], state)
+            if s != WAIT and (best == WAIT or cost < least - TIE * abs(least)):
+                best, least = s, cost
+    if best == WAIT:
+        best, _ = _cheapest_awake(task, 0.0, servers, state)
+    return best
+
+
+@jitable
+def _wake(m: int, rule: float, task: Record, servers: np.recarray, state: State) -> int:
+    """A sleeping server of module `m` that fits: drawn evenly, the first, or the most efficient."""
+    module, total, best, least = state.modules[m], 0, WAIT, np.inf
+    for g in range(module.first_group, module.stop_group):
+        total += state.groups[g].spare * can_wake(state.groups[g], task, servers)
+    ticket = int(task.draw * total) if rule == RANDOM else 0
+    for g in range(module.first_group, module.stop_group):
+        group = state.groups[g]
+        if can_wake(group, task, servers):
+            kind = servers[group.first]
+            ticket -= group.spare
+            key = kind.peak_w / kind.cores if rule == EFFICIENT else 0.0
+            if ticket < 0 and key < least:
+                best, least = g, key
+    return WAIT if best == WAIT else first_spare(state.groups[best], task, servers, state)
+
+
+@inlined
+def _share_busy(module: Record) -> float:
+    return module.busy_cores / module.cores
+
+
+@jitable
+def tech_1(task: Record, servers: np.recarray, state: State, wake: float = RANDOM) -> int:
+    """In the least loaded module that has room, the first awake server, or else a sleeping one."""
+    tried = (-1.0, -1)
+    for _ in range(len(state.modules)):
+        least = (np.inf, 0)
+        for m in range(len(state.modules)):
+            if tried < (_share_busy(state.modules[m]), m) < least:
+                least = (_share_busy(state.modules[m]), m)
+        tried, m = least, least[1]
+        s = search(AWAKE, state.groups[state.modules[m].first_group].first, task, servers, state)
+        if s == WAIT or servers[s].module != m:
+            s = _wake(m, wake, task, servers, state)
+        if s != WAIT:
+            return s
+    return WAIT
+
+
+@jitable
+def tech_2(
+    task: Record,
+    servers: np.recarray,
+    state: State,
+    slot_s: float = 60.0,
+    spread: float = False,
+    wake: float = RANDOM,
+) -> int:
+    """A server with the task's label, spread over modules; without one, any awake server with room.
+
+    The first labelled server with room is used. Otherwise one is woken in the module that runs the fewest
+    tasks of that label. With the setting `spread`, that module comes first even if another has room.
+    """
+    label = task.label = _label(task, slot_s, state)
+    modules = state.modules
+    matching = WAIT
+    for m in range(len(modules)):
+        modules[m].tag, modules[m].pick = 0, WAIT
+    for slot in range(state.tally[0].awake):
+        if _matches(slot, label, state):
+            s = state.awake[slot]
+            module = modules[servers[s].module]
+            module.tag += servers[s].tasks
+            if fits(task, servers[s]):
+                module.pick = s if module.pick == WAIT else min(module.pick, s)
+                matching = s if matching == WAIT else min(matching, s)
+    if matching != WAIT and not spread:
+        return matching
+    for _ in range(len(modules)):
+        m = 0
+        for other in range(len(modules)):
+            if (modules[other].tag, _share_busy(modules[other])) < (modules[m].tag, _share_busy(modules[m])):
+                m = other
+        s = modules[m].pick if modules[m].pick != WAIT else _wake(m, wake, task, servers, state)
+        if s != WAIT:
+            return s
+        modules[m].tag = np.inf
+    return search(AWAKE, 0, task, servers, state)

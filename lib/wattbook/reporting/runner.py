@@ -1,0 +1,185 @@
+"""`wattbook reproduce`: run notebooks, and keep each one's results in a folder of its own."""
+
+import json
+import logging
+import os
+import platform
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from wattbook.core import storing
+from wattbook.core.ownership import OwnFiles, in_the_way
+from wattbook.errors import unknown
+from wattbook.paths import BUNDLED, PACKAGE
+from wattbook.reporting import claims, notebooks
+
+RECORD = "record.json"
+OVERVIEW = ["index.html", "scorecard.csv"]
+PACKAGES = [
+    "wattbook",
+    "numpy",
+    "scipy",
+    "pandas",
+    "numba",
+    "pyarrow",
+    "matplotlib",
+    "scikit-learn",
+    "torch",
+    "papermill",
+]
+log = logging.getLogger("wattbook")
+
+
+def reproduce(
+    names: Iterable[str] = (),
+    out: str | Path = "results",
+    data: str | None = None,
+    quick: bool = False,
+    parameters: dict[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Run notebooks, by default the papers', and return the scorecard of all that `out` now holds.
+
+    Earlier results are replaced only once every notebook has succeeded.
+    """
+    paths = {path.stem: path for path in [notebooks.find(name) for name in names] or notebooks.papers()}
+    switches: dict[str, Any] = ({"data": data} if data else {}) | ({"quick": True} if quick else {})
+    plans, out = _plans(paths, parameters or {}, switches), Path(out).absolute()
+    _refuse_to_overwrite(out, paths)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as staging:
+        for name, path in paths.items():
+            _run(path, plans[name], Path(staging, name))
+        for name in paths:
+            _refuse_to_replace(Path(staging, name), out / name)
+        for name in paths:
+            _install(Path(staging, name), out / name)
+    return write_index(out)
+
+
+def _plans(
+    paths: dict[str, Path], given: dict[str, Any], switches: dict[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Every parameter of each notebook, checked before anything runs."""
+    defaults = {name: notebooks.defaults(path) for name, path in paths.items()}
+    known = dict.fromkeys(key for values in defaults.values() for key in values if key != "out_dir")
+    if strange := [key for key in given if key not in known]:
+        raise unknown(f"parameter of {', '.join(paths)}:", strange[0], known)
+    wanted = switches | given
+    return {
+        name: {key: notebooks.typed(key, wanted[key], values[key]) for key in values if key in wanted}
+        for name, values in defaults.items()
+    }
+
+
+def _refuse_to_overwrite(out: Path, paths: dict[str, Path]) -> None:
+    _overview(out).refuse_others(OVERVIEW)
+    for name, path in paths.items():
+        folder = out / name
+        if os.path.lexists(folder) and not _record(folder) and (not folder.is_dir() or any(folder.iterdir())):
+            raise in_the_way(folder)
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise in_the_way(path)
+
+
+def _overview(out: Path) -> OwnFiles:
+    """The index and the scorecard. Without a list of our files, they are known by how they begin."""
+
+    def recognise(path: Path) -> bool:
+        head = path.read_bytes()[:300]
+        is_like_ours = b"<title>Wattbook results</title>" in head or head.startswith(
+            b"paper,claim,statement,"
+        )
+        return is_like_ours and bool(records(out))
+
+    return OwnFiles(out, OVERVIEW, recognise)
+
+
+def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
+    folder.mkdir(parents=True)
+    defaults, began = notebooks.defaults(path), time.perf_counter()
+    placed = {"out_dir": str(folder)} if "out_dir" in defaults else {}
+    notebooks.execute(path, folder / path.name, changed | placed, progress=True)
+    contents = storing.read_json(folder / "contents.json")
+    (folder / "contents.json").unlink(missing_ok=True)
+    published = storing.read_json(BUNDLED / "published.json").get(path.stem, {})
+    for name, found in contents.get("inputs", {}).items():
+        if found["files"] and name in published:
+            found["as_published"] = found["numbers_sha256"] == published[name]
+            verb = "matches" if found["as_published"] else "differs from"
+            log.warning("%s: the %s input %s the one behind the published figures", path.stem, name, verb)
+    record = {
+        "format": 1,
+        "parameters": {key: value for key, value in (defaults | changed).items() if key != "out_dir"},
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
+        "seconds": round(time.perf_counter() - began, 1),
+        "files": sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()),
+    }
+    (folder / RECORD).write_text(
+        json.dumps(record | contents, indent=1, default=str) + "\n", encoding="utf-8"
+    )
+
+
+def _record(folder: Path) -> dict[str, Any]:
+    """The record of the results in a folder. It is empty if there is none, or if it is another program's."""
+    record = storing.read_json(folder / RECORD)
+    versions = record.get("versions")
+    is_ours = isinstance(versions, dict) and "wattbook" in versions and isinstance(record.get("files"), list)
+    return record if is_ours else {}
+
+
+def _made(folder: Path) -> set[str]:
+    """The files in a folder that its record says a run made, apart from any that the user has replaced by a link."""
+    names = {name for name in _record(folder).get("files", []) if not Path(name).is_absolute()}
+    return {name for name in names if ".." not in Path(name).parts and not (folder / name).is_symlink()}
+
+
+def _refuse_to_replace(new: Path, target: Path) -> None:
+    for name in sorted(_made(new) - _made(target)):
+        if os.path.lexists(target / name):
+            raise in_the_way(target / name)
+
+
+def _install(new: Path, target: Path) -> None:
+    """Replace an earlier run's files one by one, which leaves alone whatever else the user keeps among them."""
+    earlier = _made(target)
+    # Until all are in place the record lists both runs' files, so that an interrupt leaves them ours.
+    both = _record(new) | {"files": sorted(earlier | _made(new))}
+    with storing.replacing(target / RECORD) as partial:
+        partial.write_text(json.dumps(both), encoding="utf-8")
+    for name in earlier - _made(new):
+        (target / name).unlink(missing_ok=True)
+    for name in [*_made(new), RECORD]:
+        with storing.replacing(target / name) as partial:
+            shutil.copyfile(new / name, partial)
+
+
+def records(out: Path) -> dict[str, dict[str, Any]]:
+    """The record of each notebook whose results are in a folder."""
+    folders = (path.parent for path in sorted(out.glob(f"[!.]*/{RECORD}")))
+    return {folder.name: record for folder in folders if (record := _record(folder))}
+
+
+def write_index(out: Path) -> pd.DataFrame:
+    """Gather the claims of every notebook in a folder into scorecard.csv and index.html."""
+    runs = records(out)
+    files = [out / name / "claims.csv" for name in runs]
+    tables = [pd.read_csv(file, dtype=str, keep_default_na=False) for file in files if file.exists()]
+    scorecard = pd.concat(tables or [pd.DataFrame(columns=claims.COLUMNS)], ignore_index=True)
+    template = jinja2.Template(
+        (PACKAGE / "reporting/index.html.j2").read_text(encoding="utf-8"), autoescape=True
+    )
+    page = template.render(runs=runs, scorecard=claims.styled(scorecard).to_html())
+    overview = _overview(out)
+    with overview.writing("scorecard.csv") as partial:
+        storing.save_table(scorecard, partial)
+    with overview.writing("index.html") as partial:
+        partial.write_text(page, encoding="utf-8")
+    return scorecard

@@ -1,1 +1,0 @@
-"""Readers of job logs and series, generators calibrated to them, and downloads."""

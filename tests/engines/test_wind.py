@@ -1,0 +1,181 @@
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+
+import wattbook as wb
+from cases import jobs, seeds
+from wattbook.evaluation import metering
+from wattbook.evaluation.loads import loads as in_chunks
+
+SIZE = 4
+CLUSTER = wb.read_cluster("wind").resized(SIZE)
+
+
+def small_case(seed):
+    """Use comes in 64ths, so that sums are exact."""
+    rng = np.random.default_rng(seed)
+    slots = rng.choice([1, 2, 5, 45], 60, p=[0.4, 0.3, 0.25, 0.05])
+    tasks = pd.DataFrame(
+        {
+            "submit": 300 * rng.integers(0, 30, 60),
+            "duration": 300 * slots,
+            "cores": 0.5,
+            "latency": rng.integers(0, 3, 60),
+        }
+    )
+    tasks["usage"] = [list(rng.integers(1, 50, count) / 64) for count in slots]
+    tasks = tasks.assign(estimate=300 * rng.integers(1, 7, 60), use_estimate=rng.integers(1, 40, 60) / 64)
+    tasks.loc[0, "submit"] = 0  # slots are counted from the first submission
+    return tasks, pd.Series(
+        rng.choice([0, 1500, 2500, 5000], 10, p=[0.1, 0.2, 0.2, 0.5]).repeat(5), 600 * np.arange(50)
+    )
+
+
+def simple(tasks, supply, method):
+    """Section 3 with dicts and full scans. Returns each task's machine and slot, and the load."""
+    load, believed, runs, rows = defaultdict(float), defaultdict(float), {}, list(tasks.itertuples())
+    machines, green = range(SIZE), [int(watts // 1000) for watts in supply.repeat(2)]
+    aligned = method == "align-wind"
+    for now in range(1000):
+        waiting = [t for t in rows if t.Index not in runs and t.submit <= 300 * now]
+        for task in sorted(waiting, key=lambda t: (-t.latency, t.submit, -t.duration * aligned)):
+            running = [(rows[n], m, at) for n, (m, at) in runs.items() if now < at + len(rows[n].usage)]
+            limit, slots = SIZE, task.estimate // 300
+            held = task.latency == 0 and now < len(green)
+            held &= method == "cp-a" or (aligned and 300 * now < task.submit + 21600)
+            if held:
+                limit = min(green[now : now + min(len(task.usage), 36)])
+                limit = min(limit, SIZE) if limit >= len({m for _, m, _ in running}) else 0
+                limit = SIZE if aligned and limit else limit
+            if method != "n-cp-a":
+                room = [
+                    m
+                    for m in range(limit)
+                    if all(load[m, now + i] + use <= 1 for i, use in enumerate(task.usage))
+                ]
+            else:
+                if task.latency == 0 and now < len(green) + 2:
+                    high = {
+                        m
+                        for n, (m, at) in runs.items()
+                        if rows[n].latency == 2 and at + rows[n].estimate // 300 >= now + slots
+                    }
+                    limit = min(max(len(high), green[now - 2] if now >= 2 else 0), SIZE)
+                seen = [
+                    sum(
+                        t.usage[now - at - 1] if at < now else t.use_estimate
+                        for t, on, at in running
+                        if on == m
+                    )
+                    for m in machines
+                ]
+                need = task.use_estimate
+                room = [
+                    m
+                    for m in range(limit)
+                    if seen[m] + need <= 0.8 and all(believed[m, now + i] + need <= 1 for i in range(slots))
+                ]
+                room = room or [seen.index(min(seen))] * (task.latency == 2)
+            if aligned:
+                ends = [
+                    max([now] + [at + len(t.usage) for t, on, at in running if on == m]) for m in machines
+                ]
+                room = [m for m in room if ends[m] > now or not held]
+                room.sort(key=lambda m: max(now + len(task.usage) - ends[m], 0))
+            if room:
+                runs[task.Index] = room[0], now
+                for i, use in enumerate(task.usage):
+                    load[room[0], now + i] += use
+                for i in range(slots):
+                    believed[room[0], now + i] += task.use_estimate
+    return runs, [use for use in load.values() if use]
+
+
+def decisions(run):
+    return {row.task: (row.server, row.start / 300) for row in run.schedule.placements.itertuples()}
+
+
+@pytest.mark.parametrize("method", ["cb", "cp-a", "n-cp-a", "align-wind"])
+@given(seeds)
+def test_agrees_with_a_simple_implementation(method, seed):
+    tasks, supply = small_case(seed)
+    run, (runs, loads) = wb.simulate(tasks, CLUSTER, method, supply=supply), simple(tasks, supply, method)
+    assert decisions(run) == runs
+    summary = replace(run, series={}).summary()
+    joules = 10 * SIZE * summary.makespan_s + 300 * sum(290 + 200 * min(use, 1) for use in loads)
+    assert summary.total_kwh == pytest.approx(2 * joules / 3.6e6, rel=1e-9)
+    assert summary.unserved_core_hours == pytest.approx(sum(max(use - 1, 0) for use in loads) / 12, abs=1e-5)
+    assert summary.overloaded_server_hours == pytest.approx(sum(use > 1 for use in loads) / 12)
+    assert summary.bound_kwh <= summary.total_kwh
+    assert wb.audit(run.schedule, tasks, CLUSTER) == []
+    assert (summary.unserved_core_hours > 0) == bool(
+        wb.audit(replace(run.schedule, overbooks=False), tasks, CLUSTER)
+    )
+    assert method == "n-cp-a" or max(loads) <= 1
+
+
+@pytest.mark.parametrize("method", ["cp-a", "n-cp-a", "follow-wind", "align-wind"])
+@given(seeds)
+def test_only_low_tasks_are_held_and_within_the_limit(method, seed):
+    tasks, supply = small_case(seed)
+    tasks = tasks.assign(submit=tasks.submit + 70 * (tasks.index > 0))
+    # follow-wind keeps the limit even on a full cluster. The others then wait for room.
+    cluster = CLUSTER if method == "follow-wind" else CLUSTER.resized(60)
+    run = wb.simulate(tasks, cluster, method, supply=supply, max_delay_s=1900)
+    assert wb.audit(run.schedule, tasks, cluster) == []
+    assert (run.schedule.outcomes.wait_s <= np.where(tasks.latency == 0, 1900, 230)).all()
+
+
+def test_follow_wind_waits_out_a_lull_unless_a_machine_is_awake_anyway():
+    lull = pd.Series([0] * 5 + [5000] * 5, 600 * np.arange(10))
+    tasks = jobs((600, 300, 0.1), (1500, 300, 0.1), (1500, 300, 0.1), latency=[0, 0, 2], use_estimate=0.05)
+    starts = wb.simulate(tasks, CLUSTER, "follow-wind", supply=lull).schedule.placements.start
+    assert list(starts) == [1500, 1500, 1500]
+    alone = wb.simulate(tasks[:1], CLUSTER, "follow-wind", supply=lull).schedule.placements.start
+    assert list(alone) == [3600]  # the first windy step is known once it is over
+
+
+@pytest.mark.parametrize("method", ["n-cp-a", "follow-wind"])
+@given(seeds)
+def test_changing_the_future_changes_no_earlier_decision(method, seed):
+    (tasks, supply), (other, other_supply), now = small_case(seed), small_case(seed + 1), 14
+    before = decisions(wb.simulate(tasks, CLUSTER, method, supply=supply))
+    usage = [
+        [use if before[n][1] + i < now else 0.9 for i, use in enumerate(own)]
+        for n, own in enumerate(tasks.usage)
+    ]
+    usage = [own + [0.9] * 3 * (before[n][1] + len(own) > now) for n, own in enumerate(usage)]
+    changed = tasks.assign(usage=usage, duration=[300 * len(own) for own in usage])
+    changed = pd.concat([changed, other[other.submit > 300 * now]], ignore_index=True)
+    after = decisions(
+        wb.simulate(changed, CLUSTER, method, supply=supply.where(supply.index < 300 * now, other_supply))
+    )
+    assert {n: at for n, at in after.items() if at[1] <= now} == {
+        n: at for n, at in before.items() if at[1] <= now
+    }
+
+
+def test_metering_in_chunks_changes_nothing(monkeypatch):
+    tasks, supply = small_case(0)
+    made = replace(wb.simulate(tasks, CLUSTER, "cb").schedule, end=20_000)
+    whole = wb.meter(made, CLUSTER, supply=supply)
+    monkeypatch.setattr(metering, "loads", partial(in_chunks, chunk=21))
+    pd.testing.assert_series_equal(wb.meter(made, CLUSTER, supply=supply), whole)
+
+
+def test_renewable_grid_curtailed_carbon_and_cost_by_hand():
+    one = {"servers": [{"count": 1, "cores": 1, "idle_w": 0, "peak_w": 1000}]}
+    series = {
+        "supply": pd.Series([3000, 250], [0, 3600]),
+        "carbon": pd.Series([100, 400], [0, 5400]),
+        "price": pd.Series([1, -2], [0, 5400]),
+    }
+    found = wb.simulate(jobs((1800, 5400, 1)), one, **series).summary()
+    assert list(found[["renewable_kwh", "grid_kwh", "curtailed_kwh", "carbon_kg", "cost"]]) == pytest.approx(
+        [0.75, 0.75, 1, 0.1875, -0.375]
+    )
