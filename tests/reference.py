@@ -35,6 +35,22 @@ class Server:
     def busy(self, now=math.inf):
         return sum(task.cores for task, start, _ in self.tasks if start <= now)
 
+    def load(self, now=math.inf):
+        """Busy cores as the power curve sees them, each weighted by its level."""
+        return sum(task.cores * task.weight for task, start, _ in self.tasks if start <= now)
+
+    def level(self, wanted):
+        """The lowest level that reaches a share of the top speed, as that share and a core's relative power."""
+        if self.kind.get("levels"):
+            volts, top = max(self.levels.items())
+            points = [(speed / top, (v / volts) ** 2 * speed / top) for v, speed in self.levels.items()]
+        elif self.kind.get("measured_levels"):
+            top, span = max(self.measured_levels), self.peak_w - self.idle_w
+            points = [(speed / top, (w - self.idle_w) / span) for speed, w in self.measured_levels.items()]
+        else:
+            points = [(1, 1)]
+        return min((point for point in points if point[0] >= wanted - 1e-12), default=max(points))
+
     def power(self, cores):
         u = float(cores) / self.cores
         if "table" in self.kind:
@@ -44,7 +60,7 @@ class Server:
         return self.idle_w + (self.peak_w - self.idle_w) * (2 * u - u**1.4 if "curve" in self.kind else u)
 
     def watts(self, now=math.inf):
-        return self.power(self.busy(now)) if self.awake else self.sleep_w
+        return self.power(self.load(now)) if self.awake else self.sleep_w
 
     def inefficiency(self):
         return self.power(self.cores) / self.cores
@@ -81,7 +97,7 @@ class Centre:
         run = task.estimate / s.speed
         shared = min(max(s.until - max(self.now, s.ready), 0), run)
         rises = [
-            s.power(s.busy() + task.cores) - s.watts(),
+            s.power(s.load() + task.cores) - s.watts(),
             s.power(task.cores) - (s.power(0) if s.planned else s.sleep_w),
         ]
         cost = sum(
@@ -117,7 +133,7 @@ class Centre:
             self.last = number(next((s for s in room if number(s) > self.last), room[0]))
             return self.servers[self.last]
         if policy == "pcpb":
-            rise = {s: round(1e6 * (s.power(s.busy() + task.cores) - s.watts())) for s in room}
+            rise = {s: round(1e6 * (s.power(s.load() + task.cores) - s.watts())) for s in room}
             mark = {
                 s: sum((rise[o] > rise[s]) + (o.cores * o.speed < s.cores * s.speed) for o in room)
                 for s in room
@@ -150,13 +166,18 @@ def simulate(
     awake="on-demand",
     ranking=None,
     seed=0,
+    when=None,
+    how_fast=None,
+    how_many=None,
+    control_s=60,
+    max_delay_s=math.inf,
     **settings,
 ):
     """Returns kWh of servers, cooling and switching, and each task's outcome and start."""
     centre, draws = Centre(cluster, seed), np.random.default_rng(seed).random(len(table))
     tasks = []
     for number, row in enumerate(table.to_dict("records")):
-        row = {"estimate": row["duration"], "priority": 10, "timeout": math.inf} | {
+        row = {"estimate": row["duration"], "priority": 10, "timeout": math.inf, "deadline": math.inf} | {
             k: v for k, v in row.items() if v == v
         }
         needs = {resource: exact(row.get(resource, 0)) for resource in RESOURCES}
@@ -164,6 +185,10 @@ def simulate(
             SimpleNamespace(**row | needs, number=number, draw=draws[number], outcome="rejected", start=None)
         )
     for task in tasks:
+        task.due, task.asked = task.submit, 0
+        slowest = min(1, *(server.speed for server in centre.servers))
+        needed = task.estimate / slowest + max(server.boot_s for server in centre.servers)
+        task.latest = min(task.submit + max_delay_s, task.deadline - needed)
         if task.duration == 0:
             task.outcome, task.start = "completed", task.submit
     pending = sorted(
@@ -174,6 +199,28 @@ def simulate(
         if isinstance(awake, str)
         else list(zip(awake.start, awake.n, strict=True))
     )
+    ticks, wanted, arrived, rejected = 0, 0, [], 0
+
+    def count_at(now, waiting, pending):
+        tick = SimpleNamespace(
+            number=ticks,
+            now=now,
+            wanted=wanted,
+            awake=sum(server.awake for server in centre.servers),
+            busy_cores=float(sum(server.busy() for server in centre.servers)),
+            waiting=len(waiting),
+            waiting_cores=float(sum(task.cores for task in waiting)),
+            held=sum(task.due > task.submit for task in pending),
+            arrivals=len(arrived),
+            arrived_cores=float(sum(task.cores for task in arrived)),
+            rejected=rejected,
+        )
+        return min(max(math.ceil(how_many(tick, centre.servers, None) - 1e-9), 0), len(centre.servers))
+
+    first = centre.origin = min(task.submit for task in tasks)
+    if how_many:
+        wanted, ticks = count_at(first, [], []), 1
+        steps = [(0, wanted)]
     ranked, wakes = centre.servers if ranking is None else [centre.servers[s] for s in ranking], []
     for place, server in enumerate(ranked if steps else []):
         server.awake = server.planned = server.open = place < steps[0][1]
@@ -181,7 +228,7 @@ def simulate(
     waiting, segments = [], []
 
     def order(task):
-        return task.priority if queue == "priority" else 0, task.submit, task.number
+        return task.priority if queue == "priority" else 0, task.due, task.number
 
     def wake(server):
         cooler = 0 if centre.active(server.module) else centre.cooling.get("switch_j", 0)
@@ -191,23 +238,29 @@ def simulate(
     def start(task):
         if not (server := centre.choose(policy, task, **settings)):
             return False
+        task.now = centre.now
+        share, task.weight = server.level(how_fast(task, server, None) if how_fast else 1)
+        speed = server.speed * share
         if not server.awake:
             wake(server)
         if not server.tasks:
             server.label, server.sleep_at = centre.label(task), math.inf
-        task.start, needed = max(centre.now, server.ready), task.duration / server.speed
+        task.start, needed = max(centre.now, server.ready), task.duration / speed
         task.outcome, task.end = (
             "interrupted" if needed > task.timeout else "completed",
             task.start + min(needed, task.timeout),
         )
         server.tasks.append((task, task.start, task.end))
-        server.until = max(server.until, task.start + min(task.estimate / server.speed, task.timeout))
+        server.until = max(server.until, task.start + min(task.estimate / speed, task.timeout))
         return True
 
-    first = centre.origin = min(task.submit for task in tasks)
+    def has_work():
+        return pending or waiting or any(server.tasks for server in centre.servers)
+
     now = centre.now = min([first, *(time for time, _ in steps)])
     while now < math.inf:
         ended = False
+        is_tick = how_many and has_work() and now == first + ticks * control_s
         for server in centre.servers:
             if any(end <= now for _, _, end in server.tasks):
                 server.tasks, ended = [held for held in server.tasks if held[2] > now], True
@@ -216,6 +269,9 @@ def simulate(
                         -math.inf,
                         math.inf if server.planned else now + server.idle_timeout_s * server.open,
                     )
+        if is_tick:
+            wanted = count_at(now, waiting, pending)
+            steps, ticks, arrived, rejected = [(now, wanted)], ticks + 1, [], 0
         if steps and steps[0][0] <= now:
             count, ended = steps.pop(0)[1], True
             for place, server in enumerate(ranked):
@@ -230,11 +286,18 @@ def simulate(
                 server.open, ended = server.ready <= now, ended or server.ready == now
         while ended and waiting and start(min(waiting, key=order)):
             waiting.remove(min(waiting, key=order))
-        while pending and pending[0].submit <= now:
-            task = pending.pop(0)
+        for task in sorted((task for task in pending if task.due <= now), key=lambda task: task.number):
+            task.now = now
+            if when and now < task.latest and (time := when(task, None)) > now:
+                task.due, task.asked = min(time, task.latest), task.asked + 1
+                continue
+            pending.remove(task)
+            arrived.append(task)
             started = all(order(task) < order(other) for other in waiting) and start(task)
             if not started and (queue_limit is None or len(waiting) < queue_limit):
                 waiting.append(task)
+            elif not started:
+                rejected += 1
         for server in centre.servers:
             if server.sleep_at <= now:
                 server.awake, server.sleep_at = False, math.inf
@@ -243,8 +306,9 @@ def simulate(
             centre.removal(watts) + centre.fans_w * centre.active(m) for m, watts in enumerate(heat)
         )
         times = [time for server in centre.servers for _, *both in server.tasks for time in both]
-        times += [server.sleep_at for server in centre.servers] + [task.submit for task in pending]
+        times += [server.sleep_at for server in centre.servers] + [task.due for task in pending]
         times += [time for time, _ in steps] + [server.ready for server in centre.servers]
+        times += [first + ticks * control_s] if how_many and has_work() else []
         later = min((time for time in times if time > now), default=math.inf)
         segments.append((now, later, sum(heat), cooling))
         now = centre.now = later

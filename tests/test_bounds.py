@@ -10,7 +10,6 @@ from hypothesis import given, settings
 
 import wattbook as wb
 from cases import jobs, random_case, seeds, servers
-from wattbook.evaluation import shifting
 
 
 @given(seeds)
@@ -97,7 +96,7 @@ def test_deferral_is_online_keeps_its_limit_and_respects_the_bound(seed):
         <= wb.meter(later, cluster, **{name: signal})[measure] + 1e-9
     )
     first, second = (
-        shifting.release(tasks, 21_600, **{name: s})
+        tasks.submit + wb.simulate(tasks, cluster, max_delay_s=21_600, **{name: s}).schedule.outcomes.wait_s
         for s in (signal, signal.where(signal.index < 36 * 3600, 7))
     )
     assert list(first[first < 36 * 3600]) == list(second[first < 36 * 3600])

@@ -106,7 +106,7 @@ def random_case(policy, seed):
             **series,
         }
     )
-    if "wind" in policy.rules:
+    if "supply" in policy.sees:
         options["supply"] = series["supply"]
     if options.get("awake") is patterns or rng.random() < 0.03:
         options["ranking"] = rng.permutation(4)

@@ -75,6 +75,8 @@ def options_for(own: Policy, every: Sequence[Policy], shared: dict[str, Any]) ->
     """The shared options, less those that belong to others of the compared policies and not to this one."""
 
     def is_for_others(name: str) -> bool:
+        if name == "ranking" and "how_many" not in own.functions and "awake" not in shared:
+            return any("how_many" in other.functions for other in every)
         if name in own.settings or name in own.honours:
             return False
         if name == "forecast":
@@ -128,19 +130,32 @@ def _name(source: Policy | Schedule | Run) -> str:
 
 
 def _baselines(plans: dict[Any, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """The first policy without deferral, if it had any, and then also with every server always on."""
+    """The first policy without deferral, if it had any, and then also at full speed with every server always on."""
     first = next((plan for plan in plans.values() if isinstance(plan["policy"], Policy)), None)
     if first is None:
         raise InputError("baseline=True needs a policy among the rows; or give a row's label as the baseline")
     added = {}
     if "max_delay_s" in first["policy"].settings:
         first = added[NO_DELAY] = first | {"max_delay_s": 0}
-    elif first.get("max_delay_s") is not None:
-        first = added[NO_DELAY] = first | {"max_delay_s": None}
-    added[ALWAYS_ON] = first | {"awake": "always"}
+    elif first.get("max_delay_s") is not None or "when" in first["policy"].functions:
+        first = added[NO_DELAY] = _without(first, "when") | {"max_delay_s": None}
+    if "how_many" in first["policy"].functions:
+        first = _without(first, "how_many") | {"ranking": None}
+    added[ALWAYS_ON] = _without(first, "how_fast") | {"awake": "always"}
     if taken := added.keys() & plans.keys():
         raise InputError(f"baseline=True adds a row {taken.pop()!r}, so give yours another label")
     return added
+
+
+def _without(plan: dict[str, Any], question: str) -> dict[str, Any]:
+    """A row whose policy does not answer a question, less the options that only that answer took."""
+    before = plan["policy"]
+    if question not in before.functions:
+        return plan
+    unanswered: dict[str, Any] = {question: None}
+    after = naming.policy(before, **unanswered)
+    unused = {*before.settings, *before.honours} - {*after.settings, *after.honours}
+    return {name: value for name, value in plan.items() if name not in unused} | {"policy": after}
 
 
 def _run(tasks: pd.DataFrame, label: Any, policy: Any, cluster: ClusterLike, **options: Any) -> Run:

@@ -1,8 +1,10 @@
 """Running a policy on a workload and a cluster."""
 
 import html
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from importlib import import_module
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,15 +17,16 @@ from wattbook.core.schedule import REJECTED, Schedule, labels
 from wattbook.engines import inspecting
 from wattbook.engines.record import Policy, is_the_truth
 from wattbook.errors import InputError, unknown
-from wattbook.evaluation import accounting, metering, shifting, summary
+from wattbook.evaluation import accounting, metering, summary
 from wattbook.evaluation.summary import Result
-from wattbook.policies import naming
+from wattbook.policies import deferral, naming
+from wattbook.policies.catalogue import ANSWERS, POLICIES
 from wattbook.policies.naming import DEFAULT, PolicyLike
 
 ENGINES = {
     "event": "event.events",
-    "deadline": "deadline.deadlines",
-    "slot": "slot.wind",
+    "deadline": "deadline.bags",
+    "slot": "slot.slotted",
 }  # imported when needed
 # The options that a policy may or may not honour.
 OPTIONS = ["queue", "queue_limit", "awake", "ranking", "max_delay_s", "forecast", "compiled"]
@@ -34,8 +37,8 @@ Window = tuple[Moment | None, Moment | None]
 class Run:
     """A policy's schedule with what it was made from.
 
-    `tasks` is the workload as it ran: from its cut if it is a cut log, moved by `start_at`, and with the
-    `release` times that `max_delay_s` gave. `foresight` says in words what made the run `clairvoyant`.
+    `tasks` is the workload as it ran: from its cut if it is a cut log, and moved by `start_at`.
+    `foresight` says in words what made the run `clairvoyant`.
     """
 
     policy: str
@@ -172,11 +175,13 @@ def simulate(
         ``"on-demand"``, where empty servers sleep after their timeout; ``"always"``; or scaling patterns,
         a DataFrame of `n` and `start`. The first holds from the outset and the last to the end.
     ranking
-        The servers in the order that patterns keep them awake; by default, by number.
+        The servers in the order that patterns or `how_many` keep them awake; by default, by number.
     max_delay_s
         Holds tasks back, at most this long after their submission, for more supply, less carbon or a lower price.
+        For a policy with its own `when`, it is only the limit.
     forecast
-        Of the supply, for the policies that go by one.
+        For the policies that go by one, a dict from ``"carbon"``, ``"price"`` or ``"supply"`` to a series that is
+        known a day ahead, or to a table from `wb.forecast`. A table by itself is of the supply.
     compiled
         False runs engine and policy as plain Python, for `print`, a debugger and full tracebacks.
     options
@@ -188,18 +193,17 @@ def simulate(
     tasks = setting.tasks
     chosen.check(tasks, cluster, options.get("awake"))
     _refuse_threads_for_cores(tasks, cluster)
+    chosen = _with_deferral(chosen, options, setting.series)
+    if "forecast" in options:
+        options["forecast"] = _forecasts(options["forecast"], chosen, setting)
+    if chosen.sees:
+        options["given"] = {name: values for name, values in setting.series.items() if name in chosen.sees}
     foresight = _foresight(chosen, tasks, options, setting.series)
 
     if isinstance(options.get("awake"), pd.DataFrame):
         patterns = options["awake"]
         times = patterns.columns.intersection(["start", "end"])
         options["awake"] = patterns.assign(**{name: setting.moved(patterns[name]) for name in times})
-    if "forecast" in options:
-        options["forecast"] = clock.zoned(options["forecast"], setting.timezone)
-    if "max_delay_s" in options:
-        tasks = tasks.assign(release=shifting.release(tasks, options.pop("max_delay_s"), **setting.series))
-    if "wind" in chosen.rules:
-        options["supply"] = setting.series.get("supply")
 
     engine = import_module(f"wattbook.engines.{ENGINES[chosen.engine]}")
     schedule = setting.metered(engine.schedule(tasks, cluster, chosen, seed=seed, **options))
@@ -215,12 +219,60 @@ def _with_options(chosen: Policy, options: dict[str, Any]) -> tuple[Policy, dict
     for name in options:
         if name in known or (name in OPTIONS and name not in given):
             continue
-        if name in OPTIONS or any(name in other.settings for other in naming.POLICIES.values()):
+        if name in ANSWERS:
+            raise InputError(
+                f"{name} belongs to the policy: give it as wb.policy({chosen.name!r}, {name}=...)"
+            )
+        if name in [*OPTIONS, "control_s"] or any(name in other.settings for other in POLICIES.values()):
             raise InputError(f"{chosen.name} cannot honour the option {name}; it takes {', '.join(known)}")
         general = [*series.NAMES, "start_at", "window", "timezone", "seed"]
         raise unknown(f"option of {chosen.name}:", name, known + general)
     settings = {name: given.pop(name) for name in chosen.settings if name in given}
-    return naming.policy(chosen, chosen.name, **settings), given
+    return (naming.policy(chosen, chosen.name, **settings) if settings else chosen), given
+
+
+def _with_deferral(chosen: Policy, options: dict[str, Any], given: dict[str, pd.Series]) -> Policy:
+    """The policy with the built-in `when` that `max_delay_s` asks for, unless it has a `when` already."""
+    if chosen.engine != "event":
+        return chosen
+    when = chosen.functions.get("when")
+    if when is None and "max_delay_s" not in options:
+        return chosen
+    if when is not None and when not in deferral.BY_SERIES.values():
+        return chosen
+    suited = [name for name, own in deferral.BY_SERIES.items() if name in given and when in (None, own)]
+    max_delay_s = options.get("max_delay_s")
+    if not (suited and isinstance(max_delay_s, Real) and 0 <= float(max_delay_s) <= series.DAY):
+        needed = "supply, carbon or price" if when is None else when.__name__.removeprefix("for_")
+        raise InputError(f"max_delay_s must be from 0 to a day, and needs a series of {needed}")
+    functions = {**chosen.functions, "when": deferral.BY_SERIES[suited[0]]}
+    return replace(chosen, functions=functions, sees=chosen.sees | {suited[0]})
+
+
+def _forecasts(forecast: Any, chosen: Policy, setting: Setting) -> dict[str, Any]:
+    """The option `forecast` as a dict by series, on the run's clock."""
+    if isinstance(forecast, pd.DataFrame):
+        forecast = {"supply": forecast}
+    if isinstance(forecast, pd.Series) and len(chosen.sees) == 1:
+        forecast = dict.fromkeys(chosen.sees, forecast)
+    if not isinstance(forecast, Mapping) or not all(
+        isinstance(v, pd.Series | pd.DataFrame) for v in forecast.values()
+    ):
+        raise InputError("give forecast as a dict of series or tables, such as forecast={'carbon': series}")
+    for name in forecast:
+        if name not in series.NAMES:
+            raise unknown("series in forecast:", name, series.NAMES)
+        if name not in setting.series and chosen.engine == "event":
+            raise InputError(f"a forecast of {name} needs the {name} itself too, to meter by")
+    if chosen.sees.isdisjoint(forecast):
+        raise InputError(
+            f"{chosen.name} cannot honour a forecast of {', '.join(forecast)}, which it never looks at"
+        )
+    return {
+        name: clock.zoned(values, setting.timezone)
+        for name, values in forecast.items()
+        if name in chosen.sees
+    }
 
 
 def setting_of(
@@ -297,13 +349,41 @@ def _foresight(
     reads = set(chosen.reads)
     if options.get("queue") == "easy":
         reads.add("estimate")
-    if options.get("max_delay_s") and shifting.reads_estimates(tasks, given):
+    if _holding_reads_estimates(chosen, tasks, options):
         reads.add("estimate")
     if "estimate" in reads and is_the_truth(tasks, "estimate"):
         return "true durations, since estimates are missing or exact"
     if "use_estimate" in reads and is_the_truth(tasks, "use_estimate"):
         return "each task's true use, since its estimates are exact"
-    is_users = chosen.choose is not None and not inspecting.is_built_in(chosen.choose)
-    if is_users and len(tasks) > 1 and inspecting.holds(chosen.choose, tasks["duration"].to_numpy()):
+    users = chosen.users_functions()
+    if users and len(tasks) > 1 and inspecting.holds(users, tasks["duration"].to_numpy()):
         return "a copy of the true durations"
+    for name, truth in given.items():
+        if name in options.get("forecast", {}) and _is_made_from(options["forecast"][name], truth):
+            return f"a forecast that is made from the true {name}"
+        if users and truth.nunique() > 1 and inspecting.holds(users, truth.to_numpy()):
+            return f"a copy of the true {name}"
     return ""
+
+
+def _holding_reads_estimates(chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any]) -> bool:
+    """Whether holding goes by run times: to keep a deadline, or to find the cheapest start."""
+    when = chosen.functions.get("when")
+    if when is None or options.get("max_delay_s") == 0:
+        return False
+    has_deadline = np.isfinite(workload.column(tasks, "deadline", np.inf))
+    if when not in deferral.BY_SERIES.values():
+        return bool(has_deadline.any())
+    movable = workload.column(tasks, "latency", 0) == 0
+    return bool((movable & has_deadline if when is deferral.for_supply else movable).any())
+
+
+def _is_made_from(forecast: pd.Series | pd.DataFrame, truth: pd.Series) -> bool:
+    """Whether a forecast is the truth with noise, as `wb.forecast.noisy_truth` marks it, or the truth itself."""
+    if forecast.attrs.get("clairvoyant"):
+        return True
+    if isinstance(forecast, pd.DataFrame):
+        return False
+    (times, predicted), (true_times, actual) = series.steps(forecast), series.steps(truth)
+    _, ours, theirs = np.intersect1d(times[:-1], true_times[:-1], return_indices=True)
+    return len(ours) > 1 and np.array_equal(predicted[ours], actual[theirs], equal_nan=True)

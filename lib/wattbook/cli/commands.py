@@ -12,7 +12,16 @@ import click
 from wattbook.errors import OUT_OF_MEMORY, InputError
 
 PATH = click.Path(path_type=Path)
-SIMULATE_OPTIONS = ["queue", "queue_limit", "awake", "start_at", "window", "max_delay_s", "compiled"]
+SIMULATE_OPTIONS = [
+    "queue",
+    "queue_limit",
+    "awake",
+    "start_at",
+    "window",
+    "max_delay_s",
+    "control_s",
+    "compiled",
+]
 
 
 def main() -> None:
@@ -123,6 +132,16 @@ def fetch(dataset: tuple[str, ...], parts: int | None) -> None:
     metavar="NAME|FILE.py:FUNCTION",
     help="Repeat to compare.  [default: auto]",
 )
+@click.option(
+    "--when", metavar="NAME|FILE.py:FUNCTION", help="When tasks may start: supply, carbon, price or yours."
+)
+@click.option("--how-fast", metavar="NAME|FILE.py:FUNCTION", help="How fast they run: deadline or yours.")
+@click.option(
+    "--how-many", metavar="NAME|FILE.py:FUNCTION", help="The servers kept awake: pcpb, autoscale or yours."
+)
+@click.option(
+    "--control-s", type=float, metavar="SECONDS", help="How often --how-many is asked.  [default: 60]"
+)
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, one object per policy.")
 @click.option("--schedule", type=PATH, metavar="FILE", help="Save the placements as .csv or .parquet.")
 @click.option("--audit", is_flag=True, help="Check each schedule, and fail if one breaks a rule.")
@@ -202,7 +221,8 @@ def simulate(trace: Path, cluster: str, policy: tuple[str, ...], seed: int, **op
             name, given.pop(name), given.pop(f"{name}_option", ()), given.get("timezone")
         )
     servers = wb.read_cluster(cluster)
-    policies = [wb.policy(name) for name in policy or [DEFAULT]]
+    answers = {name: given.pop(name) for name in ("when", "how_fast", "how_many") if name in given}
+    policies = [wb.policy(name, **answers) for name in policy or [DEFAULT]]
     if "column" in given:
         given["columns"] = _pairs("--column", given.pop("column"))
     tasks = wb.read_workload(trace, seed=seed, **given)  # the options that are left are the reader's

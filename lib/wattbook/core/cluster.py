@@ -32,7 +32,10 @@ Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1, le=MAX_SERVERS)
 
 
 class ServerKind(yamlfile.Record):
-    """Identical servers. Power comes from `idle_w`, `peak_w` and `curve`, or a `polynomial`, or a `table`."""
+    """Identical servers. Power comes from `idle_w`, `peak_w` and `curve`, or a `polynomial`, or a `table`.
+
+    Speed levels are `levels`, from volts to speed, or `measured_levels`, from speed to the watts at full load.
+    """
 
     name: str = Field("", coerce_numbers_to_str=True)
     count: Count
@@ -46,6 +49,7 @@ class ServerKind(yamlfile.Record):
     polynomial: Annotated[tuple[float, ...], Field(min_length=1, max_length=20)] | None = None
     table: Annotated[dict[Amount, Amount], Field(min_length=2, max_length=1000)] | None = None
     levels: Annotated[dict[Positive, Positive], Field(min_length=1, max_length=1000)] | None = None
+    measured_levels: Annotated[dict[Positive, Positive], Field(min_length=1, max_length=1000)] | None = None
     sleep_w: Amount = 0.0
     idle_timeout_s: Amount = 0.0
     boot_s: Amount = 0.0
@@ -76,10 +80,18 @@ class ServerKind(yamlfile.Record):
             by_ends and None in (self.idle_w, self.peak_w)
         ):
             raise ValueError("give the power in one way: idle_w and peak_w, or polynomial, or table")
-        if self.levels and (not by_ends or self.curve != "linear"):
+        if self.has_levels and (not by_ends or self.curve != "linear"):
             raise ValueError("levels go with idle_w and peak_w on a linear curve")
+        if self.levels and self.measured_levels:
+            raise ValueError("give levels or measured_levels, but not both")
         if self.levels:
             dvs.points(self.levels)
+        if self.measured_levels:
+            measured_w = [watts for _, watts in sorted(self.measured_levels.items())]
+            if measured_w[-1] != self.peak_w or not (np.diff([self.power_w(0.0), *measured_w]) > 0).all():
+                raise ValueError(
+                    "the watts of measured_levels must rise with speed, from above idle_w to peak_w"
+                )
         if self.table and (min(self.table), max(self.table)) != (0, 1):
             raise ValueError("the loads of a table must run from 0 to 1")
         watts = self.power_w(np.array([0, *(self.table or np.linspace(0, 1, 101)), 1]))
@@ -97,8 +109,18 @@ class ServerKind(yamlfile.Record):
             return power.table(utilisation, *self._points())
         return (power.fan if self.curve == "fan" else power.linear)(utilisation, self.idle_w, self.peak_w)
 
+    @property
+    def has_levels(self) -> bool:
+        """Whether it states the speeds that it can run at."""
+        return bool(self.levels or self.measured_levels)
+
     def operating_points(self) -> tuple[np.ndarray, np.ndarray]:
         """The speeds that it can run at, and at each the energy for a unit of work relative to full speed."""
+        if self.measured_levels:
+            speeds, watts = np.array(sorted(self.measured_levels.items())).T
+            speeds = speeds / speeds[-1]
+            above_idle_w = watts - self.power_w(0.0)
+            return speeds * self.speed, above_idle_w / above_idle_w[-1] / speeds
         volts, speeds = dvs.points(self.levels or {1.0: 1.0})
         return speeds * self.speed, dvs.energy(volts / volts[-1], 1.0)
 
@@ -202,7 +224,7 @@ class Cluster(yamlfile.Record):
         """For work on these servers at these speeds, the power above idle relative to full speed."""
         factors, kinds = np.ones(len(servers)), self.hardware().servers.kind[servers]
         for number, kind in enumerate(self.servers):
-            if kind.levels:
+            if kind.has_levels:
                 (possible, costs), rows = kind.operating_points(), kinds == number
                 level = np.minimum(dvs.lowest_level(speeds[rows], possible), len(possible) - 1)
                 factors[rows] = costs[level] * speeds[rows] / kind.speed

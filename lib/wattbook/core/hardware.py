@@ -9,6 +9,7 @@ from wattbook.jit import inlined
 from wattbook.power import Numbers
 
 Record = Any  # one element of a structured array; its fields are attributes
+Records = Any  # an array of them
 
 LINEAR, FAN, POLYNOMIAL, TABLE = range(4)
 PUE, CHILLER, OUTSIDE_AIR, HYBRID = range(4)

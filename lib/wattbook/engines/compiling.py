@@ -1,136 +1,212 @@
-"""Compiling the engine and policies against one signature, so that the engine is compiled only once."""
+"""Turning a policy's functions into compiled ones, or into checked Python where numba cannot compile them."""
 
 import inspect
+import logging
 import re
 import types
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 import numba
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
+from wattbook import jit, stopping
 from wattbook.engines import inspecting
-from wattbook.engines.event import engine
-from wattbook.engines.event.interface import GROUP, MODULE, SERVER, TALLY, TASK
-from wattbook.engines.record import Policy
-from wattbook.errors import PolicyError, unknown
-from wattbook.jit import kernel
-from wattbook.stopping import StoppableCompiler
+from wattbook.engines.record import QUESTIONS, Policy
+from wattbook.errors import PolicyError, line_in, unknown
+from wattbook.jit import inlined, kernel
 
-MUST_RETURN = "must return a server's number or wb.WAIT on every path"
-UNCOMPILED = "pass compiled=False (--no-compile)"
-FIELDS = [name for record in (TASK, SERVER, MODULE, GROUP, TALLY) for name in record.names or ()]
-_compiled: dict[tuple, Any] = {}
-_engines: dict[tuple, tuple[Callable, Any]] = {}
+MAX_PARAMETERS = 8  # of a built-in function
+_specialised: dict[tuple, Any] = {}
 
 
-def compiled_run(policy: Policy, arguments: tuple) -> Callable[[], int]:
-    """The engine with this policy, ready to run on the arguments of `engine.run` that follow `choose`."""
-    kinds = tuple(map(type, arguments))  # these settle every array's type, which takes long to work out
-    if kinds not in _engines:
-        _engines[kinds] = _engine(arguments)
-    entry, signature = _engines[kinds]
-    if inspecting.is_built_in(policy.choose):
-        choose = _library(_given_its_settings(policy.choose), signature)
-    else:
-        choose = _users(policy, signature)
-    return lambda: entry(choose, *arguments)
+class NotCompilable(Exception):
+    """A user's function is Python that numba cannot compile. The message says where."""
 
 
-def _engine(arguments: tuple) -> tuple[Callable, Any]:
-    """The compiled engine's entry point, and the signature that it wants of a policy."""
-    tasks, *others, fleet, books = map(numba.typeof, arguments)
-    # A column may be whole or one value repeated. Any stride is accepted, so that one engine serves both.
-    columns = [column.copy(layout="A") for column in tasks]
-    tasks = numba.types.BaseTuple.from_types(columns, tasks.instance_class)
-    signature = numba.int64(books.types[0].dtype, *fleet.types[:2])
-    run = _library(engine.run, (numba.types.FunctionType(signature), tasks, *others, fleet, books))
-    (overload,) = run.overloads.values()
-    return overload.entry_point, signature
-
-
-@cache
-def _library(function: Callable, signature: Any) -> Any:
-    # These allocate nothing, and counting references to a dozen arrays per event would double their time.
-    return kernel(function, signature, _nrt=False)
-
-
-@cache
-def _given_its_settings(choose: Callable) -> Callable:
-    """A built-in as a function of three arguments. Its further parameters must be in alphabetical order."""
-    count = len(inspecting.parameters(choose))
-    if not count:
-        return choose
-
-    def with_settings(task: Any, servers: Any, state: Any) -> int:
-        return choose(task, servers, state, *to_fixed_tuple(state.settings, count))
-
-    with_settings.__qualname__ = f"{choose.__name__}_with_settings"  # names its own file in the cache
-    return with_settings
-
-
-def _users(policy: Policy, signature: Any) -> Any:
-    choose, name = policy.choose, policy.name
-    if not isinstance(choose, types.FunctionType) or choose.__code__.co_argcount < 3:
-        raise PolicyError(f"policy {name} must be a plain function of (task, servers, state)")
-    call = _call_with_settings(policy)
-    key = inspecting.fingerprint(choose), call
-    if key not in _compiled:
-        try:
-            compiled = _with_helpers(choose, {})
-            if call:
-                compiled = numba.njit(nogil=True)(eval(call, {"choose": compiled}))
-            compiled.compile(signature.args)
-            returned = compiled.nopython_signatures[0].return_type
-            if returned == numba.none:  # it either forgets to return or always raises: running it tells which
-                compiled = numba.njit(signature)(_never_answering(compiled))
-            elif not isinstance(returned, numba.types.Integer):
-                found = re.sub(
-                    r"Record\(.*", "the server itself", re.sub("Optional.*", "None", str(returned))
+def check(policy: Policy, fields: Iterable[str], writable: Iterable[str]) -> None:
+    """Raise if a function lacks one of its settings, or if a user's sets a field that the engine keeps."""
+    for question in policy.functions:
+        for name, default in policy.parameters(question).items():
+            if default is inspect.Parameter.empty and policy.settings.get(name) is None:
+                raise PolicyError(
+                    f"policy {policy.name} needs its setting {name}, as in wb.policy(f, {name}=1)"
                 )
-                raise PolicyError(f"policy {name} {MUST_RETURN}, not {found}")
-            elif returned != signature.return_type:
-                compiled = numba.njit(signature, nogil=True, boundscheck=True)(compiled.py_func)
-        except KeyError as error:
-            raise PolicyError(f"policy {name}: {unknown('field', error.args[0], FIELDS)}") from None
-        except (NumbaError, UnsupportedBytecodeError) as error:
-            raise PolicyError(
-                f"policy {name} does not compile: {_cause(error)}. To run it as plain Python, {UNCOMPILED}"
-            ) from None
-        compiled.disable_compile()
-        _compiled[key] = compiled
-    return _compiled[key]
+    kept = set(fields) - set(writable)
+    for function in inspecting.reachable(policy.users_functions()):
+        if isinstance(function, types.FunctionType) and inspecting.is_users(function):
+            for field in kept.intersection(inspecting.operands(function.__code__, "STORE_ATTR")):
+                raise PolicyError(
+                    f"{function.__name__} sets {field}, but the engine keeps the books: write only to state.notes"
+                )
 
 
-def _never_answering(choose: Callable) -> Callable:
-    def policy(task: Any, servers: Any, state: Any) -> int:
-        choose(task, servers, state)
-        if task.cores >= 0:
-            raise TypeError(MUST_RETURN)
-        return 0
-
-    return policy
+def as_python(policy: Policy, question: str) -> Callable:
+    """One of the policy's functions with its settings, uncompiled."""
+    parameters = policy.parameters(question)
+    settings = {name: value for name, value in policy.numbers().items() if name in parameters}
+    return partial(policy.functions[question], **settings)
 
 
-def _call_with_settings(policy: Policy) -> str:
-    """The source of a function that hands a user's policy its settings, or nothing if it has no parameters for them.
+def say_uncompiled(policy: Policy, reason: NotCompilable) -> None:
+    logging.getLogger("wattbook").warning(
+        "Policy %s runs as plain Python, which is much slower, since %s.", policy.name, reason
+    )
 
-    The values are read from ``state.settings`` as the run goes, so that trying another compiles nothing.
+
+def blame(policy: Policy, error: Exception, about: str, fields: Iterable[str]) -> PolicyError:
+    """The error for an exception in a policy, with the user's line if it passed through one."""
+    files = [f.__code__.co_filename for f in policy.users_functions() if inspect.isfunction(f)]
+    line = max((line_in(file, error) for file in files), default="")
+    missing = re.search(r"'(?:record|recarray|State)' object has no attribute '(\w+)'", str(error))
+    if isinstance(error, AttributeError) and missing:
+        return PolicyError(f"policy {policy.name}{line}: {unknown('field', missing[1], fields)}")
+    return PolicyError(f"policy {policy.name}{line} raised {type(error).__name__}: {error}{about}")
+
+
+def arguments_of(policy: Policy) -> list[list[float]]:
+    """For each question, the settings that a built-in function takes, in its order and filled up with zeros."""
+    numbers = policy.numbers()
+    rows = []
+    for question in QUESTIONS[policy.engine]:
+        is_ours = inspecting.is_built_in(policy.functions.get(question))
+        row = [numbers[name] for name in policy.parameters(question)] if is_ours else []
+        rows.append(row + [0.0] * (MAX_PARAMETERS - len(row)))
+    return rows
+
+
+@cache
+def built_in(function: Callable, engine: str, question: str) -> Callable:
+    """One of our functions as the engine calls it. It takes its settings from ``state.tally[0].arguments``."""
+    arguments = QUESTIONS[engine][question]
+    count = len(inspecting.parameters(function, len(arguments)))
+    row = list(QUESTIONS[engine]).index(question)
+    if not count:
+        return function
+
+    def of_two(subject: Any, state: Any) -> Any:
+        return function(subject, state, *to_fixed_tuple(state.tally[0].arguments[row], count))
+
+    def of_three(subject: Any, servers: Any, state: Any) -> Any:
+        return function(subject, servers, state, *to_fixed_tuple(state.tally[0].arguments[row], count))
+
+    with_settings = of_two if len(arguments) == 2 else of_three
+    with_settings.__qualname__ = f"{function.__name__}_with_settings"  # names its own file in the cache
+    return inlined(with_settings)
+
+
+def users(policy: Policy, question: str, **options: Any) -> Any:
+    """A user's function as the engine calls it, to be compiled with numba's `options` on first use.
+
+    It reads its settings from ``state.settings`` as the run goes, so that trying another value compiles nothing.
     """
-    parameters = inspecting.parameters(policy.choose)
+    function = policy.functions[question]
+    if not isinstance(function, types.FunctionType):
+        raise NotCompilable(f"its {question} is not a plain function")
+    compiled = _with_helpers(function, {}, options)
+    call = _call_with_settings(policy, question)
+    return numba.njit(nogil=True, **options)(eval(call, {"function": compiled})) if call else compiled
+
+
+def key_of(policy: Policy, question: str) -> tuple[str, str]:
+    """What decides the compiled form of a function."""
+    return inspecting.fingerprint(policy.functions[question]), _call_with_settings(policy, question)
+
+
+def first_that_compiles(build: Callable[..., Any]) -> Any:
+    """``build(_nrt=False)``, or else ``build(_nrt=True)``.
+
+    Counting references to the state's arrays can double a policy's time. Only a function that makes arrays of its
+    own needs it, and such a function does not compile without.
+    """
+    for counts_references in (False, True):
+        try:
+            return build(_nrt=counts_references)
+        except (NumbaError, UnsupportedBytecodeError, KeyError, NotImplementedError) as error:
+            failure = error
+    place = re.search(r'File ".*", line (\d+)', re.sub(r"\x1b\[[\d;]*m", "", str(failure)))
+    raise NotCompilable(f"numba cannot compile {f'its line {place[1]}' if place else 'it'}")
+
+
+def run_with(run: Callable, policy: Policy, arguments: tuple, compiled: bool, fields: Iterable[str]) -> Any:
+    """Call the deadline or the slot engine as ``run(*functions, arguments)``, compiled if it can be."""
+    call: Callable[[], Any] = partial(
+        run, *(as_python(policy, question) for question in QUESTIONS[policy.engine]), arguments
+    )
+    hint = ""
+    if compiled and not jit.DISABLED:
+        try:
+            call = _specialise(run, policy, arguments)
+            hint = ". To see the line, pass compiled=False"
+        except NotCompilable as reason:
+            say_uncompiled(policy, reason)
+    try:
+        return stopping.run(call) if hint else call()
+    except (MemoryError, stopping.Stopped):
+        raise
+    except Exception as error:
+        raise blame(policy, error, hint, fields) from error
+
+
+def _specialise(run: Callable, policy: Policy, arguments: tuple) -> Callable[[], Any]:
+    """An engine compiled together with a policy.
+
+    The deadline and slot engines ask their policy many times for each task, and a call through a pointer would take
+    longer than the answer. Ours are kept on disk. A user's policy compiles the engine again, in a few seconds.
+    """
+    questions = list(QUESTIONS[policy.engine])
+    if not policy.users_functions():
+        ours = tuple(built_in(policy.functions[question], policy.engine, question) for question in questions)
+        return partial(_kept_on_disk(run, ours), arguments)
+
+    def build(**options: Any) -> Any:
+        functions = [
+            built_in(policy.functions[question], policy.engine, question)
+            if inspecting.is_built_in(policy.functions[question])
+            else users(policy, question, forceinline=True, **options)
+            for question in questions
+        ]
+        joined = numba.njit(nogil=True, error_model="numpy", _nrt=False)(_joined(run, *functions))
+        joined.compile((numba.typeof(arguments),))
+        return joined
+
+    key = run, *(key_of(policy, question) for question in questions)
+    if key not in _specialised:
+        _specialised[key] = first_that_compiles(build)
+    return partial(_specialised[key], arguments)
+
+
+@cache
+def _kept_on_disk(run: Callable, functions: tuple[Callable, ...]) -> Any:
+    joined = _joined(run, *functions)
+    joined.__qualname__ = "_".join(function.__qualname__ for function in functions)
+    return kernel(joined, _nrt=False)
+
+
+def _joined(run: Callable, first: Callable, second: Callable, third: Any = None) -> Callable:
+    """numba takes the functions in a closure as constants, and so can inline them."""
+    if third is None:
+        return lambda arguments: run(first, second, arguments)
+    return lambda arguments: run(first, second, third, arguments)
+
+
+def _call_with_settings(policy: Policy, question: str) -> str:
+    """The source of a function that hands a user's its settings, or nothing if it has no parameters for them."""
+    parameters = policy.parameters(question)
     if not parameters:
         return ""
-    arguments = []
+    arguments = QUESTIONS[policy.engine][question]
+    settings = []
     for place, (name, value) in enumerate(policy.numbers().items()):
         kind = next(kind for kind in (bool, int, float) if isinstance(value, kind))
         if name in parameters:
-            arguments.append(f"{name}={kind.__name__}(state.settings[{place}])")
-    return f"lambda task, servers, state: choose(task, servers, state, {', '.join(arguments)})"
+            settings.append(f"{name}={kind.__name__}(state.settings[{place}])")
+    return f"lambda {', '.join(arguments)}: function({', '.join([*arguments, *settings])})"
 
 
-def _with_helpers(function: types.FunctionType, done: dict) -> Any:
+def _with_helpers(function: types.FunctionType, done: dict, options: dict[str, Any]) -> Any:
     """Compile a user's function, with bounds checks, and every function of the user's that it calls."""
     if function not in done:
         scope = dict(function.__globals__)
@@ -144,44 +220,30 @@ def _with_helpers(function: types.FunctionType, done: dict) -> Any:
         defaults = (*(function.__defaults__ or ()), *keyword_defaults)
         code = code.replace(co_argcount=count, co_kwonlyargcount=0)
         copy = types.FunctionType(code, scope, function.__name__, defaults, cells)
-        done[function] = numba.njit(nogil=True, boundscheck=True, pipeline_class=StoppableCompiler)(copy)
+        done[function] = numba.njit(
+            nogil=True,
+            boundscheck=True,
+            error_model="python",
+            pipeline_class=stopping.StoppableCompiler,
+            **options,
+        )(copy)
         mentioned = list(inspecting.attributes_in(function))
         for name, value in inspecting.globals_in(function).items():
-            scope[name] = _compilable(value, mentioned, done)
+            scope[name] = _compilable(value, mentioned, done, options)
         for cell in cells:
-            cell.cell_contents = _compilable(cell.cell_contents, mentioned, done)
+            cell.cell_contents = _compilable(cell.cell_contents, mentioned, done, options)
     return done[function]
 
 
-def _compilable(value: Any, mentioned: list[str], done: dict) -> Any:
+def _compilable(value: Any, mentioned: list[str], done: dict, options: dict[str, Any]) -> Any:
     """A user's function compiled, or a copy of a user's module with the mentioned functions compiled."""
     source = inspecting.plain(value)
     if isinstance(source, types.FunctionType) and inspecting.is_users(source):
-        return _with_helpers(source, done)
+        return _with_helpers(source, done, options)
     if inspect.ismodule(value) and inspecting.is_users(value):
         copy = types.ModuleType(value.__name__)
         for name in vars(value).keys() & mentioned:
             others = [other for other in mentioned if other != name]
-            setattr(copy, name, _compilable(vars(value)[name], others, done))
+            setattr(copy, name, _compilable(vars(value)[name], others, done, options))
         return copy
     return value
-
-
-def refuse_writing(choose: Any) -> None:
-    """Raise if a user's function, or a helper, sets a field that the engine keeps."""
-    kept = set(FIELDS) - {"label", "tag", "pick"}
-    for function in inspecting.reachable(choose):
-        if isinstance(function, types.FunctionType) and inspecting.is_users(function):
-            for field in kept.intersection(inspecting.operands(function.__code__, "STORE_ATTR")):
-                raise PolicyError(
-                    f"{function.__name__} sets {field}, but the engine keeps the books: write only to state.notes"
-                )
-
-
-def _cause(error: Exception) -> str:
-    """numba's report, cut to its first statement and the line of the user's code."""
-    lines = [line.strip() for line in re.sub(r"\x1b\[[\d;]*m", "", str(error)).splitlines()]
-    cause = next((line for line in lines if line and not line.startswith("Failed in")), type(error).__name__)
-    cause = re.sub(r"Record\(.*", "a task or server", cause)
-    place = re.search(r'File "(.*)", line (\d+)', "\n".join(lines))
-    return f"{cause[:200].rstrip('.:')}{f' (line {place[2]})' if place else ''}"

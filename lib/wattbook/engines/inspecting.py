@@ -41,10 +41,10 @@ def plain(value: Any) -> Any:
     return value.py_func if is_jitted(value) else value
 
 
-def parameters(choose: Any) -> dict[str, Any]:
-    """The parameters after ``(task, servers, state)``, with their defaults."""
+def parameters(function: Any, arguments: int) -> dict[str, Any]:
+    """The parameters after the first so many `arguments`, with their defaults."""
     try:
-        further = list(inspect.signature(choose).parameters.values())[3:]
+        further = list(inspect.signature(function).parameters.values())[arguments:]
     except (TypeError, ValueError):
         return {}
     named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)

@@ -9,12 +9,26 @@ import pandas as pd
 
 from wattbook.core import workload
 from wattbook.core.cluster import Cluster
+from wattbook.engines import inspecting
 from wattbook.errors import InputError
 
-PREDICTED = {
-    "estimate": "duration",
-    "use_estimate": "use",
-}  # each prediction, and the column that it predicts
+# What each engine asks of a policy: the name of each function, and the arguments that it is given.
+QUESTIONS = {
+    "event": {
+        "choose": ("task", "servers", "state"),
+        "when": ("task", "state"),
+        "how_fast": ("task", "server", "state"),
+        "how_many": ("tick", "servers", "state"),
+    },
+    "slot": {"choose": ("task", "machines", "state"), "room": ("machine", "state")},
+    "deadline": {
+        "room": ("tasks", "now", "due", "top_speed"),
+        "speed": ("tasks", "now", "speeds"),
+        "share": ("task", "place", "now"),
+    },
+}
+# Each prediction, and the column that it predicts.
+PREDICTED = {"estimate": "duration", "use_estimate": "use"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,10 +44,12 @@ class Policy:
         for packing by profiles of use.
     honours
         The columns, cluster keys and options of `simulate` that it obeys. It refuses the others by name.
-    choose
-        For the event engine, the function that picks a server.
+    functions
+        Its answer to each of its engine's `QUESTIONS`. In the event engine, all but `choose` may be left out.
+    base
+        The name of the built-in that it is or was made from, if any.
     rules
-        For the other engines, which of their rules it uses. These make it the policy that it is.
+        For the deadline and slot engines, what it fixes before a run: the levels used, the order of tasks, the wind.
     settings
         What a user may change, by name, with the present values.
     choices
@@ -42,6 +58,8 @@ class Policy:
         The columns that every task must have.
     reads
         The predictions that it goes by, among `estimate` and `use_estimate`.
+    sees
+        The series that its functions look at, among `carbon`, `price` and `supply`.
     foresees
         What it knows of the future whatever the input, in words. Empty if nothing.
     """
@@ -49,20 +67,37 @@ class Policy:
     name: str
     engine: Literal["event", "deadline", "slot"]
     honours: frozenset[str]
-    choose: Any = None
+    functions: Mapping[str, Any] = field(default_factory=dict)
+    base: str = ""
     rules: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     choices: Mapping[str, list[str]] = field(default_factory=dict)
     needs: tuple[str, ...] = ()
     reads: frozenset[str] = frozenset()
+    sees: frozenset[str] = frozenset()
     foresees: str = ""
 
+    @property
+    def choose(self) -> Any:
+        """The function that picks a server."""
+        return self.functions.get("choose")
+
     def numbers(self) -> dict[str, float]:
-        """The settings as a `choose` function gets them, in alphabetical order."""
+        """The settings that have a value, as functions get them, in alphabetical order."""
         return {
             name: self.choices[name].index(value) if name in self.choices else value
             for name, value in sorted(self.settings.items())
+            if value is not None
         }
+
+    def parameters(self, question: str) -> dict[str, Any]:
+        """The settings that one of its functions takes after its arguments, with their defaults."""
+        arguments = QUESTIONS[self.engine][question]
+        return inspecting.parameters(self.functions[question], len(arguments)) if "state" in arguments else {}
+
+    def users_functions(self) -> list[Any]:
+        """Those of its functions that are not Wattbook's own."""
+        return [function for function in self.functions.values() if not inspecting.is_built_in(function)]
 
     def check(self, tasks: pd.DataFrame, cluster: Cluster, awake: object) -> None:
         """Raise an `InputError` that names the first column or cluster key that this policy cannot work with."""

@@ -45,7 +45,7 @@ def audit(schedule: Schedule, tasks: pd.DataFrame, cluster: ClusterLike) -> list
         _promises(schedule, tasks),
         _capacity(schedule, tasks, servers),
         _states(schedule, servers),
-        _levels(schedule, cluster),
+        _levels(schedule, tasks, cluster),
     )
 
 
@@ -232,26 +232,31 @@ def _states(schedule: Schedule, servers: np.recarray) -> Iterator[Check]:
     )
 
 
-def _levels(schedule: Schedule, cluster: Cluster) -> Iterator[Check]:
+def _levels(schedule: Schedule, tasks: pd.DataFrame, cluster: Cluster) -> Iterator[Check]:
+    """Each task runs at a level of its server. A processor of one core, which whole tasks share, has one at a time."""
     rows = schedule.placements
+    if "speed" not in rows:
+        return
+    kinds = cluster.hardware().servers.kind[rows.server]
+    speed = floats(rows, "speed")
+    off_level = np.zeros(len(rows), bool)
     for number, kind in enumerate(cluster.servers):
-        if kind.levels and "speed" in rows:
-            own, possible = (
-                rows[cluster.hardware().servers.kind[rows.server] == number],
-                kind.operating_points()[0],
-            )
-            nearest = possible[
-                np.minimum(dvs.lowest_level(floats(own, "speed"), possible), len(possible) - 1)
-            ]
-            yield (
-                "task {} runs at a speed that is not a level",
-                integers(own, "task"),
-                ~np.isclose(own.speed, nearest, TOLERANCE),
-            )
-            own = own[own.end > own.start].sort_values(["server", "start"])
-            clash = (
-                (own.start < own.groupby("server").end.cummax().shift())
-                & (own.server.diff() == 0)
-                & (own.speed.diff() != 0)
-            )
-            yield "server {} runs at two speeds at once", integers(own, "server"), clash.to_numpy()
+        if kind.has_levels:
+            possible = kind.operating_points()[0]
+            level = np.minimum(dvs.lowest_level(speed[kinds == number], possible), len(possible) - 1)
+            off_level[kinds == number] = ~np.isclose(speed[kinds == number], possible[level], TOLERANCE)
+    if off_level.any():  # the parts of a wide job all keep the pace of one of them
+        off_level = (
+            pd.Series(off_level, rows.index).groupby([rows.task, rows.start]).transform("all").to_numpy()
+        )
+    yield "task {} runs at a speed that is not a level", integers(rows, "task"), off_level
+
+    is_processor = np.array([kind.has_levels and kind.cores == 1 for kind in cluster.servers])[kinds]
+    is_whole = floats(tasks, "cores")[rows.task] == 1
+    is_single = workload.column(tasks, "nodes", 1)[rows.task] <= 1
+    shared = rows[is_processor & is_whole & is_single & (rows.end > rows.start)].sort_values(
+        ["server", "start"]
+    )
+    overlaps = shared.start < shared.groupby("server").end.cummax().shift()
+    clash = overlaps & (shared.server.diff() == 0) & (shared.speed.diff() != 0)
+    yield "server {} runs at two speeds at once", integers(shared, "server"), clash.to_numpy()

@@ -96,8 +96,8 @@ def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:
     found = []
     for kind, s in zip(cluster.servers, np.unique(hardware.servers.kind, return_index=True)[1], strict=True):
         watts = _least_w(hardware.servers[s], hardware, kind.sleep_w + toll_w)
-        if kind.levels:  # at best, all work is done at the lowest voltage
-            watts -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1][0])
+        if kind.has_levels:  # at best, all work is done at the cheapest level
+            watts -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1].min())
         found.append(max(watts, 0.0) / (kind.cores * kind.speed))
     return np.array(found)
 

@@ -1,10 +1,9 @@
-"""Moving work in time: when to release it, and the most that any such move could gain.
+"""The most that moving work in time could gain.
 
 Only tasks of `latency` class 0 are moved, or all of them where there is no such column.
 """
 
 from dataclasses import replace
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,62 +16,9 @@ from wattbook.errors import InputError
 from wattbook.evaluation import bounds, metering
 from wattbook.evaluation.metering import JOULES_PER_KWH
 
-DAY = 86400.0
-
 
 def _movable(tasks: pd.DataFrame) -> np.ndarray:
     return workload.column(tasks, "latency", 0) == 0
-
-
-def reads_estimates(tasks: pd.DataFrame, given: dict[str, pd.Series]) -> bool:
-    """Whether `release` goes by run times: to keep a deadline, or to find the cheapest start."""
-    movable = _movable(tasks)
-    if "supply" in given:
-        movable &= np.isfinite(workload.column(tasks, "deadline", np.inf))
-    return bool(movable.any())
-
-
-def release(tasks: pd.DataFrame, max_delay_s: float, **given: pd.Series) -> np.ndarray:
-    """When each task may start: within the limit and its deadline, going only by what is already known.
-
-    With a `supply`, that is once the last reading is above the median of the day before it. Otherwise it is the
-    start whose run had the least `carbon`, or else `price`, one day earlier; a gain under 5 % is not worth a wait.
-    The limit counts from submission, and no task starts before a `release` of its own.
-    """
-    if not given or not isinstance(max_delay_s, Real) or not 0 <= max_delay_s <= DAY:
-        raise InputError("max_delay_s must be from 0 to a day, and needs a series of supply, carbon or price")
-    submit = workload.column(tasks, "submit", np.nan)
-    ready = np.maximum(submit, workload.column(tasks, "release", 0))
-    run_s = workload.column(tasks, "estimate", workload.column(tasks, "duration", np.nan))
-    latest = np.minimum(submit + max_delay_s, workload.column(tasks, "deadline", np.inf) - run_s)
-    patience = np.where(_movable(tasks), (latest - ready).clip(0), 0)
-    edges, values = series.steps(next(given[name] for name in ("supply", "carbon", "price") if name in given))
-    values = pd.Series(values, pd.to_datetime(edges[1:], unit="s")).ffill().fillna(0)
-    if "supply" in given:
-        good = np.append(True, values > values.rolling("1D").median())  # as known from each edge on
-        chances = np.append(edges[good], np.inf)
-        good_now = good[(np.searchsorted(edges, ready, "right") - 1).clip(0)]
-        return np.where(
-            good_now, ready, np.minimum(chances[np.searchsorted(chances, ready)], ready + patience)
-        )
-
-    integral = np.append(0, np.cumsum(values.to_numpy() * np.diff(edges)))
-    span = run_s.clip(1, max(DAY - max_delay_s - np.diff(edges).max(), 1))
-
-    def yesterday(time: np.ndarray) -> np.ndarray:
-        return np.interp(time - DAY + span, edges, integral) - np.interp(time - DAY, edges, integral)
-
-    start = ready.copy()
-    least = yesterday(ready) - 0.05 * abs(yesterday(ready))
-    for twelfths in range(1, 13):
-        delay_s = np.floor(patience * twelfths / 12)
-        trial = ready + delay_s
-        cost = yesterday(trial)
-        # Of starts that cost the same but for rounding, the earliest wins.
-        better = (cost < least - 1e-6 * abs(least)) & (ready - DAY >= edges[0]) & (delay_s + span < DAY)
-        start[better] = trial[better]
-        least[better] = cost[better]
-    return start
 
 
 def shifting_bound(

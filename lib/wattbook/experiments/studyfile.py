@@ -26,11 +26,11 @@ from wattbook.errors import InputError, unknown
 from wattbook.experiments import studies
 from wattbook.inputs import reading
 from wattbook.paths import BUNDLED, PACKAGE, data_folder
-from wattbook.policies import naming
+from wattbook.policies.loading import load
 from wattbook.policies.naming import DEFAULT
 
 MAX_RUNS = 1_000_000
-OPTIONS = ["queue", "queue_limit", "awake", "start_at", "max_delay_s", "machine_w"]
+OPTIONS = ["queue", "queue_limit", "awake", "start_at", "max_delay_s", "machine_w", "control_s"]
 GENERATORS = {
     "google": "generate_workload",
     "alibaba": "generate_workload",
@@ -134,7 +134,7 @@ def _contents(name: str | Path) -> list[str]:
     checksums = [storing.sha256(file) for file in sorted([path, *path.rglob("*")]) if file.is_file()]
     with contextlib.suppress(InputError):  # the run will report it
         if path.suffix == ".py":
-            checksums.append(fingerprint(naming.load(str(name))))
+            checksums.append(fingerprint(load(str(name))))
         if path.suffix in (".yml", ".yaml"):
             checksums.append(wb.read_cluster(path).model_dump_json())
     return checksums
@@ -191,9 +191,12 @@ def _simulation_points(
 
     def policy(given: Any) -> str:
         settings = _plain(given) if isinstance(given, dict) else {"policy": given}
-        made = wb.policy(_beside(folder, settings.pop("policy", None)), **settings)
+        settings = {
+            name: _beside(folder, value) if ".py" in str(value) else value for name, value in settings.items()
+        }
+        made = wb.policy(settings.pop("policy", None), **settings)
         return share(
-            made, made.name, fingerprint(made.choose), repr(made.rules), repr(sorted(made.settings.items()))
+            made, made.name, made.base, fingerprint(dict(made.functions)), repr(sorted(made.settings.items()))
         )
 
     grid: dict[str, Any] = {

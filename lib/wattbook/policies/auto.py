@@ -7,7 +7,8 @@ that have finished show them to be poor.
 import numpy as np
 
 from wattbook.core.hardware import Record
-from wattbook.engines.event.interface import AWAKE_BY_EFFICIENCY, WAIT, State, efficient_first, search
+from wattbook.engines.event.indexes import AWAKE_BY_EFFICIENCY, WAIT, search
+from wattbook.engines.event.interface import State, efficient_first
 from wattbook.jit import jitable
 
 CANDIDATES = 16  # awake servers looked at, so that a choice costs the same in any cluster

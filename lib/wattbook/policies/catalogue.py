@@ -6,55 +6,76 @@ from typing import Any
 
 from wattbook.engines.event import interface
 from wattbook.engines.record import CLUSTER_KEYS, COLUMNS, SLEEP_KEYS, Policy
-from wattbook.policies import auto, classic, eats, pcpb
+from wattbook.policies import auto, classic, deadlines, deferral, eats, monitoring, pcpb, wind
 
 EVENT_HONOURS = frozenset(
     [*COLUMNS, *CLUSTER_KEYS, "queue", "queue_limit", "awake", "ranking", "max_delay_s", "compiled"]
 )
-SLOT_HONOURS = frozenset(["release", "use", "usage", "awake", *SLEEP_KEYS]) - {"boot_s"}
-DEADLINE_HONOURS = frozenset(["awake"])
+SLOT_HONOURS = frozenset(["release", "use", "usage", "awake", "compiled", *SLEEP_KEYS]) - {"boot_s"}
+DEADLINE_HONOURS = frozenset(["awake", "compiled"])
 ESTIMATE = frozenset(["estimate"])
 WAKE = {"wake": eats.WAKE}
 SIX_HOURS = 21600.0
 
+EDF = {"room": deadlines.edf_room, "speed": deadlines.edf_speed, "share": deadlines.edf_share}
+PSHARE = {"room": deadlines.pshare_room, "speed": deadlines.pshare_speed, "share": deadlines.pshare_share}
+EVERY_LEVEL, TOP_LEVEL, BOTTOM_LEVEL = slice(None), slice(-1, None), slice(1)
+
+# The answers that can be added to any policy of the event engine by name, as in ``wb.policy("eats", how_many="pcpb")``.
+ANSWERS: dict[str, dict[str, Callable]] = {
+    "when": dict(deferral.BY_SERIES),
+    "how_fast": {"deadline": deadlines.to_deadline},
+    "how_many": {"pcpb": monitoring.by_loss, "autoscale": monitoring.autoscale},
+}
+
 
 def _event(name: str, choose: Callable, **more: Any) -> Policy:
-    return Policy(name, "event", EVENT_HONOURS, choose, **more)
+    return Policy(name, "event", EVENT_HONOURS, {"choose": choose}, base=name, **more)
 
 
-def _deadline(name: str, shared: bool, voltage: str, **settings: Any) -> Policy:
+def _deadline(name: str, functions: dict[str, Any], levels: slice, **settings: Any) -> Policy:
     return Policy(
         name,
         "deadline",
         DEADLINE_HONOURS,
-        rules={"shared": shared, "voltage": voltage},
+        functions,
+        base=name,
+        rules={"levels": levels},
         settings={"longest_first": False, "work_value": math.inf, "job_value": 0.0} | settings,
         needs=("deadline",),
         foresees="each task's true duration",
     )
 
 
-def _clairvoyant_of_wind(name: str, aligned: bool, max_delay_s: float) -> Policy:
+def _clairvoyant_of_wind(name: str, choose: Callable, order: Callable, max_delay_s: float) -> Policy:
     return Policy(
         name,
         "slot",
         SLOT_HONOURS,
-        rules={"packing": "aligned" if aligned else "first fit", "wind": "known"},
+        {"choose": choose, "room": wind.unused_cores},
+        base=name,
+        rules={"order": order},
         settings={"machine_w": None, "max_delay_s": max_delay_s},
         needs=("latency",),
+        sees=frozenset(["supply"]),
         foresees="each task's true use and duration, and three hours of wind",
     )
 
 
-def _predicting_wind(name: str, packing: str, reads: list[str], **settings: Any) -> Policy:
+def _predicting_wind(
+    name: str, choose: Callable, room: Callable, order: Callable, reads: list[str], **settings: Any
+) -> Policy:
     return Policy(
         name,
         "slot",
         SLOT_HONOURS | {"forecast"},
-        rules={"packing": packing, "wind": "forecast"},
+        {"choose": choose, "room": room},
+        base=name,
+        rules={"order": order},
         settings={"machine_w": None} | settings,
         needs=("latency", *reads),
         reads=frozenset(reads),
+        sees=frozenset(["supply"]),
     )
 
 
@@ -74,24 +95,48 @@ _RECORDS = [
     ),
     _event("eats", eats.eats, settings={"slot_s": 60.0, "classify": True}, reads=ESTIMATE),
     _event("pcpb", pcpb.pcpb),
-    _deadline("edf-dvs", shared=False, voltage="dvs"),
-    _deadline("edf-max", shared=False, voltage="max"),
-    _deadline("edf-min", shared=False, voltage="min"),
-    _deadline("pshare-dvs", shared=True, voltage="dvs"),
-    _deadline("pshare-max", shared=True, voltage="max"),
-    _deadline("pshare-min", shared=True, voltage="min"),
-    _deadline("edf-mix", shared=False, voltage="mix", longest_first=True, work_value=0.47, job_value=0.4),
-    Policy("original", "slot", SLOT_HONOURS, rules={"packing": "as logged"}, needs=("machine",)),
+    _deadline("edf-dvs", EDF, EVERY_LEVEL),
+    _deadline("edf-max", EDF, TOP_LEVEL),
+    _deadline("edf-min", EDF, BOTTOM_LEVEL),
+    _deadline("pshare-dvs", PSHARE, EVERY_LEVEL),
+    _deadline("pshare-max", PSHARE, TOP_LEVEL),
+    _deadline("pshare-min", PSHARE, BOTTOM_LEVEL),
+    _deadline(
+        "edf-mix",
+        EDF | {"speed": deadlines.mixed_speed},
+        EVERY_LEVEL,
+        longest_first=True,
+        work_value=0.47,
+        job_value=0.4,
+    ),
+    Policy("original", "slot", SLOT_HONOURS, base="original", needs=("machine",)),
     Policy(
         "cb",
         "slot",
         SLOT_HONOURS,
-        rules={"packing": "first fit"},
+        {"choose": wind.cb, "room": wind.unused_cores},
+        base="cb",
+        rules={"order": wind.by_class},
         foresees="each task's true use and duration",
     ),
-    _clairvoyant_of_wind("cp-a", aligned=False, max_delay_s=math.inf),
-    _clairvoyant_of_wind("align-wind", aligned=True, max_delay_s=SIX_HOURS),
-    _predicting_wind("n-cp-a", "predicted", ["estimate", "use_estimate"], max_delay_s=math.inf, buffer=0.8),
-    _predicting_wind("follow-wind", "by margin", ["use_estimate"], max_delay_s=SIX_HOURS),
+    _clairvoyant_of_wind("cp-a", wind.cp_a, wind.by_class, max_delay_s=math.inf),
+    _clairvoyant_of_wind("align-wind", wind.align_wind, wind.by_class_and_length, max_delay_s=SIX_HOURS),
+    _predicting_wind(
+        "n-cp-a",
+        wind.n_cp_a,
+        wind.room_within_buffer,
+        wind.by_class,
+        ["estimate", "use_estimate"],
+        max_delay_s=math.inf,
+        buffer=0.8,
+    ),
+    _predicting_wind(
+        "follow-wind",
+        wind.follow_wind,
+        wind.room_within_margin,
+        wind.by_arrival,
+        ["use_estimate"],
+        max_delay_s=SIX_HOURS,
+    ),
 ]
 POLICIES = {record.name: record for record in _RECORDS}

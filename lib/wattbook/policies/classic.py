@@ -3,15 +3,8 @@
 import numpy as np
 
 from wattbook.core.hardware import Record
-from wattbook.engines.event.interface import (
-    ASLEEP_BY_SIZE,
-    BY_NUMBER,
-    WAIT,
-    State,
-    awake_servers,
-    fits,
-    search,
-)
+from wattbook.engines.event.indexes import ASLEEP_BY_SIZE, BY_NUMBER, WAIT, search
+from wattbook.engines.event.interface import State, awake_servers, fits
 from wattbook.jit import jitable
 
 

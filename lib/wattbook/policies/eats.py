@@ -6,12 +6,14 @@ The notebook `papers/eats` lists what the paper leaves open and what is assumed 
 import numpy as np
 
 from wattbook.core.hardware import FAN, Record, heat_removal_w, server_w
-from wattbook.engines.event.interface import AWAKE, WAIT, State, added_w, can_wake, first_spare, fits, search
+from wattbook.engines.event.indexes import AWAKE, WAIT, search
+from wattbook.engines.event.interface import State, added_w, can_wake, first_spare, fits
 from wattbook.jit import inlined, inlined_array, jitable
 from wattbook.power import Numbers
 
 RANDOM, TABLE_ORDER, EFFICIENT = range(3)  # which sleeping server a baseline wakes
 WAKE = ["random", "table", "efficient"]
+ANY_LABEL = 0.0
 TIE = 1e-9  # costs closer than this, relatively, are equal
 
 
@@ -23,7 +25,7 @@ def classify(run_time: Numbers, end_time: Numbers) -> tuple[Numbers, Numbers]:
 
 
 @inlined
-def _label(task: Record, slot_s: float, state: State) -> float:
+def label_of(task: Record, slot_s: float, state: State) -> float:
     """Eq. 18 as one number. Slots are counted from the first submission."""
     end_s = task.now - state.origin + task.estimate
     alpha, beta = classify(task.estimate / slot_s, end_s / slot_s)
@@ -31,7 +33,7 @@ def _label(task: Record, slot_s: float, state: State) -> float:
 
 
 @inlined
-def _matches(slot: int, label: float, state: State) -> bool:
+def matches(slot: int, label: float, state: State) -> bool:
     """Whether the awake server at this place in the list has the label, or is empty. Label 0 matches all."""
     return (state.labels[slot] == label) | (state.labels[slot] == 0) | (label == 0)
 
@@ -67,11 +69,11 @@ def _with_cooling(watts: float, module: Record, state: State) -> float:
 
 
 @jitable
-def _cheapest_awake(task: Record, label: float, servers: np.recarray, state: State) -> tuple[int, float]:
+def cheapest_awake(task: Record, label: float, servers: np.recarray, state: State) -> tuple[int, float]:
     """Among the awake servers with this label, or all of them for label 0."""
     best, least = WAIT, np.inf
     for slot in range(state.tally[0].awake):
-        if _matches(slot, label, state) and fits(task, servers[state.awake[slot]]):
+        if matches(slot, label, state) and fits(task, servers[state.awake[slot]]):
             s = state.awake[slot]
             cost = marginal_j(task, servers[s], state)
             if (
@@ -84,37 +86,48 @@ def _cheapest_awake(task: Record, label: float, servers: np.recarray, state: Sta
 
 
 @inlined
-def _least_j(task: Record, kind: Record) -> float:
+def least_waking_j(task: Record, kind: Record) -> float:
     """A floor under the marginal energy of waking a server, to skip the kinds that cannot win."""
     awake_w = kind.idle_w - kind.sleep_w if kind.curve <= FAN else 0.0
     return kind.switch_on_j + kind.switch_off_j + awake_w * task.estimate / kind.speed
+
+
+@inlined
+def cheapest_asleep(task: Record, to_beat_j: float, servers: np.recarray, state: State) -> int:
+    """The sleeping server that adds the least energy, if that is below `to_beat_j`. One stands for all of its group."""
+    best = WAIT
+    least = to_beat_j
+    for g in range(len(state.groups)):
+        group = state.groups[g]
+        if can_wake(group, task, servers) and least_waking_j(task, servers[group.first]) < least:
+            s = first_spare(group, task, servers, state)
+            cost = marginal_j(task, servers[s], state)
+            if s != WAIT and (least == np.inf or cost < least - TIE * abs(least)):
+                best = s
+                least = cost
+    return best
 
 
 @jitable
 def eats(
     task: Record, servers: np.recarray, state: State, classify: float = True, slot_s: float = 60.0
 ) -> int:
-    """Algorithm 1: the least marginal energy among servers with the task's label and sleeping servers.
+    """Algorithm 1: the least marginal energy (Algorithm 2) among servers with the task's label and sleeping servers.
 
     With neither, the cheapest awake server with room. Looks at every awake server and every kind.
     """
-    label = task.label = _label(task, slot_s, state) if classify else 0.0
-    best, least = _cheapest_awake(task, label, servers, state)
-    for g in range(len(state.groups)):
-        group = state.groups[g]
-        kind = servers[group.first]
-        if can_wake(group, task, servers) and _least_j(task, kind) < least:
-            s = first_spare(group, task, servers, state)
-            cost = marginal_j(task, servers[s], state)
-            if s != WAIT and (best == WAIT or cost < least - TIE * abs(least)):
-                best, least = s, cost
-    if best == WAIT:
-        best, _ = _cheapest_awake(task, 0.0, servers, state)
-    return best
+    task.label = label_of(task, slot_s, state) if classify else ANY_LABEL  # Eq. 18
+    awake, awake_j = cheapest_awake(task, task.label, servers, state)
+    asleep = cheapest_asleep(task, awake_j, servers, state)
+    if asleep != WAIT:
+        return asleep
+    if awake == WAIT:
+        awake, _ = cheapest_awake(task, ANY_LABEL, servers, state)
+    return awake
 
 
 @jitable
-def _wake(m: int, rule: float, task: Record, servers: np.recarray, state: State) -> int:
+def to_wake(m: int, rule: float, task: Record, servers: np.recarray, state: State) -> int:
     """A sleeping server of module `m` that fits: drawn evenly, the first, or the most efficient."""
     module, total, best, least = state.modules[m], 0, WAIT, np.inf
     for g in range(module.first_group, module.stop_group):
@@ -132,7 +145,7 @@ def _wake(m: int, rule: float, task: Record, servers: np.recarray, state: State)
 
 
 @inlined
-def _share_busy(module: Record) -> float:
+def share_busy(module: Record) -> float:
     return module.busy_cores / module.cores
 
 
@@ -143,12 +156,12 @@ def tech_1(task: Record, servers: np.recarray, state: State, wake: float = RANDO
     for _ in range(len(state.modules)):
         least = (np.inf, 0)
         for m in range(len(state.modules)):
-            if tried < (_share_busy(state.modules[m]), m) < least:
-                least = (_share_busy(state.modules[m]), m)
+            if tried < (share_busy(state.modules[m]), m) < least:
+                least = (share_busy(state.modules[m]), m)
         tried, m = least, least[1]
         s = search(AWAKE, state.groups[state.modules[m].first_group].first, task, servers, state)
         if s == WAIT or servers[s].module != m:
-            s = _wake(m, wake, task, servers, state)
+            s = to_wake(m, wake, task, servers, state)
         if s != WAIT:
             return s
     return WAIT
@@ -168,13 +181,13 @@ def tech_2(
     The first labelled server with room is used. Otherwise one is woken in the module that runs the fewest
     tasks of that label. With the setting `spread`, that module comes first even if another has room.
     """
-    label = task.label = _label(task, slot_s, state)
+    label = task.label = label_of(task, slot_s, state)
     modules = state.modules
     matching = WAIT
     for m in range(len(modules)):
         modules[m].tag, modules[m].pick = 0, WAIT
     for slot in range(state.tally[0].awake):
-        if _matches(slot, label, state):
+        if matches(slot, label, state):
             s = state.awake[slot]
             module = modules[servers[s].module]
             module.tag += servers[s].tasks
@@ -186,9 +199,9 @@ def tech_2(
     for _ in range(len(modules)):
         m = 0
         for other in range(len(modules)):
-            if (modules[other].tag, _share_busy(modules[other])) < (modules[m].tag, _share_busy(modules[m])):
+            if (modules[other].tag, share_busy(modules[other])) < (modules[m].tag, share_busy(modules[m])):
                 m = other
-        s = modules[m].pick if modules[m].pick != WAIT else _wake(m, wake, task, servers, state)
+        s = modules[m].pick if modules[m].pick != WAIT else to_wake(m, wake, task, servers, state)
         if s != WAIT:
             return s
         modules[m].tag = np.inf

@@ -1,44 +1,68 @@
-"""Naming a policy: a built-in with its settings, a function, or ``FILE.py:FUNCTION``."""
+"""Making a policy: from a built-in's name, a function or ``FILE.py:FUNCTION``, with further functions and settings."""
 
-import importlib
+import inspect
 import logging
-import runpy
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from wattbook.core import series
 from wattbook.engines import inspecting
-from wattbook.engines.record import Policy
-from wattbook.errors import InputError, PolicyError, line_in, unknown
-from wattbook.policies.catalogue import ESTIMATE, EVENT_HONOURS, POLICIES
+from wattbook.engines.record import QUESTIONS, Policy
+from wattbook.errors import InputError, PolicyError, unknown
+from wattbook.policies import deferral
+from wattbook.policies.catalogue import ANSWERS, ESTIMATE, EVENT_HONOURS, POLICIES
+from wattbook.policies.loading import load
 
 DEFAULT = "auto"
+CONTROL_S = 60.0
 NUMBER = int | float | np.integer | np.floating | np.bool_
+# The fields that are made from estimates of run time, in each engine that hides the true ones.
+FROM_ESTIMATES = {"event": {"estimate", "busy_until", "arrived_work"}, "slot": {"slots", "booked", "high"}}
 PolicyLike = str | Callable | Policy
 
 
 def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
-    """A policy, optionally renamed or with other settings: ``policy("tech-1", wake="efficient")``.
+    """A policy, optionally with other functions, other settings or another name.
 
     Parameters
     ----------
     source
-        A built-in's name, a function of ``(task, servers, state)``, ``"FILE.py:FUNCTION"``, or a policy.
+        A built-in's name, a function ``choose(task, servers, state)``, ``"FILE.py:FUNCTION"``, or a policy.
     name
-        What results call it. By default a built-in's name shows the settings that were changed.
+        What results call it. By default the name shows what was changed.
+    when
+        ``when(task, state)`` returns a time, and up to ``task.now`` means now. The task waits outside the queue and is
+        asked about again at that time, up to ``task.latest``. Built in: ``"supply"``, ``"carbon"`` and ``"price"``.
+    how_fast
+        ``how_fast(task, server, state)`` returns a share of the server's top speed. It is raised to the next of the
+        server's levels, for the task's whole run. Built in: ``"deadline"``.
+    how_many
+        ``how_many(tick, servers, state)`` returns how many servers to keep awake, and is asked every `control_s`
+        seconds, by default 60. Built in: ``"pcpb"`` and ``"autoscale"``.
+    choose, room, speed, share
+        Functions in place of a built-in's own, which `wb.source` shows.
     settings
         Numbers, by name. A function takes them as further parameters, as in
         ``def fullest(task, servers, state, below=4)``.
+
+    See Also
+    --------
+    wb.Task, wb.Server, wb.Tick, wb.State : what the functions see, field by field.
     """
     record = _record(source)
-    if settings:
-        record = _with_settings(record, settings)
-    return replace(record, name=name) if name else record
+    has_own_name = record.name != _describe(record)
+    functions = {key: value for key, value in settings.items() if _is_answer(record, key, value)}
+    numbers = {key: value for key, value in settings.items() if key not in functions}
+    if functions:
+        record = _with_functions(record, functions)
+    if numbers:
+        record = _with_settings(record, numbers)
+    if not name:
+        name = record.name if has_own_name else _describe(record)
+    return record if name == record.name else replace(record, name=name)
 
 
 def _record(source: PolicyLike) -> Policy:
@@ -47,67 +71,122 @@ def _record(source: PolicyLike) -> Policy:
     if isinstance(source, str) and ".py" in source:
         source = load(source)
     if callable(source):
-        return _of_function(getattr(source, "py_func", source))
+        choose = inspecting.plain(source)
+        ours = next((record for record in POLICIES.values() if record.choose is choose), None)
+        blank = Policy("", "event", EVENT_HONOURS)
+        return replace(ours or _with_functions(blank, {"choose": choose}), name=_name_of(choose))
     key = str(source).lower().replace("_", "-")
     if key not in POLICIES:
         raise unknown("policy", source, POLICIES)
     return POLICIES[key]
 
 
-def _of_function(choose: Callable) -> Policy:
-    name = getattr(choose, "__name__", "policy")
-    for record in POLICIES.values():
-        if record.choose is choose:
-            return replace(record, name=name)
-    defaults = {
-        setting: _checked(setting, default, name)
-        for setting, default in inspecting.parameters(choose).items()
-        if isinstance(default, NUMBER)
-    }
-    # `busy_until` is made from the estimates of the tasks on a server.
-    reads_estimates = not inspecting.fields_read(choose).isdisjoint(["estimate", "busy_until"])
-    reads = ESTIMATE if reads_estimates else frozenset()
-    return Policy(name, "event", EVENT_HONOURS, choose, settings=defaults, reads=reads)
+def _is_answer(record: Policy, key: str, value: Any) -> bool:
+    """Whether a keyword gives a function. A user's setting may have a question's name, but is then a number."""
+    is_question = key in QUESTIONS["event"] or key in QUESTIONS[record.engine]
+    return callable(value) or (is_question and not isinstance(value, NUMBER))
+
+
+def _function(record: Policy, question: str, given: Any) -> Callable:
+    """The function that a user gave for a question, as itself, in a file or by a built-in's name."""
+    asked = QUESTIONS[record.engine]
+    if question not in asked or (record.base and not record.functions):
+        takes = ", ".join(asked) if record.functions else "none"
+        raise InputError(f"{record.name} cannot honour a function {question}; it takes {takes}")
+    if isinstance(given, str) and ".py" in given:
+        given = load(given)
+    if not callable(given):
+        if not isinstance(given, str) or given.lower() not in ANSWERS.get(question, {}):
+            raise unknown(f"answer to {question}:", given, [*ANSWERS.get(question, {}), "FILE.py:FUNCTION"])
+        return ANSWERS[question][given.lower()]
+    function = inspecting.plain(given)
+    try:
+        inspect.signature(function).bind_partial(*asked[question])
+    except TypeError:
+        raise PolicyError(
+            f"{_name_of(function)} must be a function of ({', '.join(asked[question])})"
+        ) from None
+    return function
+
+
+def _with_functions(record: Policy, given: dict[str, Any]) -> Policy:
+    """The record with these functions, and with the settings and the knowledge that go with them."""
+    functions = dict(record.functions)
+    for question, value in given.items():
+        if value is None and question in ANSWERS:
+            functions.pop(question, None)
+        else:
+            functions[question] = _function(record, question, value)
+    changed = replace(record, functions=functions)
+
+    taken_before = {name for question in record.functions for name in record.parameters(question)}
+    settings = {name: value for name, value in record.settings.items() if name not in taken_before}
+    for question in functions:
+        for name, default in changed.parameters(question).items():
+            if name in record.settings:
+                settings[name] = record.settings[name]
+            elif isinstance(default, NUMBER):
+                value = _checked(name, default, record.name)
+                if settings.setdefault(name, value) != value:
+                    raise PolicyError(
+                        f"two functions of the policy give their setting {name} different defaults"
+                    )
+    if "how_many" in functions:
+        settings.setdefault("control_s", CONTROL_S)
+    elif "how_many" in record.functions:
+        settings.pop("control_s", None)
+    choices = {name: words for name, words in record.choices.items() if name in settings}
+    return _with_knowledge(replace(changed, settings=settings, choices=choices))
+
+
+def _with_knowledge(record: Policy) -> Policy:
+    """The record with the estimates and the series that its functions read."""
+    if record.foresees:
+        return record
+    deferring = {name for name, when in deferral.BY_SERIES.items() if record.functions.get("when") is when}
+    # What a built-in deferral reads depends on the tasks, and is judged with them.
+    others = [
+        function for question, function in record.functions.items() if not (deferring and question == "when")
+    ]
+    fields = inspecting.fields_read(others)
+    reads = ESTIMATE if fields & FROM_ESTIMATES[record.engine] else frozenset()
+    if record.engine == "slot":
+        return replace(
+            record, reads=record.reads | reads, needs=tuple(dict.fromkeys([*record.needs, *reads]))
+        )
+    seen = fields.intersection(series.NAMES)
+    honours = EVENT_HONOURS | {"forecast"} if seen else EVENT_HONOURS
+    return replace(record, reads=reads, sees=frozenset(seen | deferring), honours=honours)
 
 
 def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
-    built_in = _built_in(record)
-    if built_in is not None:
-        known = list(record.settings)
-    elif "settings" in inspecting.fields_read(record.choose):
-        known = list(given)  # it reads ``state.settings``, so any name will do
+    known = list(record.settings) + [
+        name for question in record.functions for name in record.parameters(question)
+    ]
+    if "settings" in inspecting.fields_read(
+        record.users_functions()
+    ):  # it reads ``state.settings``, so any name will do
+        known = list(given)
         if known != sorted(known):
             logging.getLogger("wattbook").warning(
                 "%s: state.settings is in alphabetical order: %s", record.name, ", ".join(sorted(known))
             )
-    else:
-        known = list(inspecting.parameters(record.choose))
+    defaults = POLICIES[record.base].settings if record.base else {}
     settings = dict(record.settings)
     for setting, value in given.items():
         if setting not in known:
-            raise unknown(f"setting of {record.name}:", setting, known)
+            raise unknown(f"setting of {record.name}:", setting, dict.fromkeys(known))
         if setting in record.choices:
             if not isinstance(value, str) or value not in record.choices[setting]:
                 raise unknown(f"value of {setting}:", value, record.choices[setting])
             settings[setting] = value
-        elif value is None and built_in is not None:
-            settings[setting] = built_in.settings[setting]
+        elif value is None and setting in defaults:
+            settings[setting] = defaults[setting]
         else:
             settings[setting] = _checked(setting, value, record.name)
-    if built_in is None:
-        return replace(record, settings=settings)
-    if not settings.get("slot_s", 1) > 0:
+    if "slot_s" in defaults and not settings.get("slot_s", 1) > 0:
         raise InputError(f"the setting slot_s of {record.name} must be above zero, not {settings['slot_s']}")
-    renamed = record.name != _describe(built_in, record.settings)
-    return replace(record, settings=settings, name=record.name if renamed else _describe(built_in, settings))
-
-
-def _built_in(record: Policy) -> Policy | None:
-    """The built-in that a record was made from, if any."""
-    alike = (
-        other for other in POLICIES.values() if other.choose is record.choose and other.rules == record.rules
-    )
-    return next(alike, None)
+    return replace(record, settings=settings)
 
 
 def _checked(setting: str, value: Any, owner: str) -> float:
@@ -116,56 +195,27 @@ def _checked(setting: str, value: Any, owner: str) -> float:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _describe(built_in: Policy, settings: Mapping[str, Any]) -> str:
-    changed = {name: value for name, value in settings.items() if value != built_in.settings[name]}
-    return with_settings_shown(built_in.name, changed)
+def _name_of(function: Any) -> str:
+    return getattr(function, "__name__", "policy")
+
+
+def _describe(record: Policy) -> str:
+    """A name that shows what differs from the built-in, such as ``tech-1 (wake=table) + by_loss``."""
+    if record.base:
+        base = POLICIES[record.base]
+        changed = {
+            name: value for name, value in record.settings.items() if value != base.settings.get(name, value)
+        }
+        first = with_settings_shown(base.name, changed)
+        own = base.functions
+    else:
+        first = _name_of(record.choose)
+        own = {"choose": record.choose}
+    added = [function for question, function in record.functions.items() if function is not own.get(question)]
+    return " + ".join([first, *map(_name_of, added)])
 
 
 def with_settings_shown(name: str, settings: Mapping[str, Any]) -> str:
     """A label such as ``tech-1 (wake=table)``."""
     shown = ", ".join(f"{setting}={value}" for setting, value in settings.items())
     return f"{name} ({shown})" if shown else name
-
-
-def load(source: str) -> Callable:
-    """The function that ``FILE.py:FUNCTION`` names. The file is run, and may import the modules beside it."""
-    file, _, function = source.rpartition(":")
-    if not file.endswith(".py"):
-        raise InputError(f"{source}: name the function too, as FILE.py:FUNCTION")
-    if not Path(file).is_file():
-        raise InputError(f"{file}: no such file")
-    try:
-        with _importing_beside(Path(file)):
-            names = runpy.run_path(file)
-    except Exception as error:
-        raise PolicyError(f"{file}{line_in(file, error)}: {type(error).__name__}: {error}") from None
-    if not callable(names.get(function)):
-        raise unknown(f"function in {file}:", function, [n for n, value in names.items() if callable(value)])
-    return names[function]
-
-
-@contextmanager
-def _importing_beside(file: Path) -> Iterator[None]:
-    """Let a file import its neighbours afresh, and then forget them, so that each load sees any edit."""
-    folder = file.resolve().parent
-    set_aside = _forget_modules_in(folder)
-    writes_bytecode = not sys.dont_write_bytecode
-    sys.path.insert(0, str(folder))
-    sys.dont_write_bytecode = True  # cached bytecode misses an edit made within the same second
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-        sys.dont_write_bytecode = not writes_bytecode
-        _forget_modules_in(folder)
-        sys.modules.update(set_aside)
-
-
-def _forget_modules_in(folder: Path) -> dict[str, Any]:
-    """Take the user's modules that are named like a folder's out of `sys.modules`, and return them."""
-    neighbours = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()} - {
-        "__main__"
-    }
-    names = [name for name in list(sys.modules) if name.partition(".")[0] in neighbours]
-    return {name: sys.modules.pop(name) for name in names if inspecting.is_users(sys.modules[name])}

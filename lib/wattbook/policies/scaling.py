@@ -8,6 +8,7 @@ import pandas as pd
 from wattbook import queueing
 from wattbook.core.cluster import Cluster
 from wattbook.errors import InputError
+from wattbook.policies.monitoring import monitoring_interval
 from wattbook.power import Numbers
 
 
@@ -88,7 +89,9 @@ def adjust(
     errors, shortfalls = deque([0.0] * history, history), deque([0.0] * history, history)
     now = 0
     while now < len(base):
-        wanted = interval * (1 - gain * (sum(shortfalls) / history if corrected else shortfalls[-1]))
+        wanted = monitoring_interval(
+            interval, gain, sum(shortfalls) / history if corrected else shortfalls[-1]
+        )
         steps = slice(now, now + max(1, round(wanted)))
         forecast[steps] = np.maximum(base[steps] + sum(errors) / history, 0)
         intervals[steps] = max(wanted, 1) if corrected else wanted

@@ -6,27 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from wattbook.engines.event import heap
+from wattbook.engines.event.books import CHOSEN, WAITS, Books, Tasks
+from wattbook.engines.event.controlling import Control
 from wattbook.engines.event.fleet import Fleet, less
 from wattbook.engines.event.heap import Heap
-from wattbook.engines.event.interface import reindex
-from wattbook.engines.event.placing import (
-    CHOSEN,
-    WAITS,
-    Books,
-    Tasks,
-    ask,
-    describe,
-    free_cores,
-    request,
-    start,
-)
+from wattbook.engines.event.indexes import reindex
+from wattbook.engines.event.placing import ask, describe, free_cores, pace, request, start
 from wattbook.jit import inlined, jitable
 
 DEPTH = 500  # how many waiting tasks are tried each time, as in Slurm by default
 
 
 class Reservation(NamedTuple):
-    """Room to work in. `spare[s]` is what server s will have free when the head can start."""
+    """Room to work in. `spare[s]` is what server s will have free when the head can start.
+
+    `passed` and `ranks` hold the tasks that have been tried, until they go back into the queue.
+    """
 
     slowest: float
     boot_s: float
@@ -35,42 +30,74 @@ class Reservation(NamedTuple):
     spare: np.ndarray
     held: np.ndarray
     passed: np.ndarray
+    ranks: np.ndarray
 
 
 def prepare(servers: np.recarray, rows: int) -> Reservation:
-    count = len(servers)
-    arrays = np.empty(count, np.int64), np.empty((count, 3)), np.empty((count, 3)), np.empty(DEPTH, np.int32)
-    return Reservation(servers.speed.min(), servers.boot_s.max(), heap.empty(rows), *arrays)
+    return Reservation(
+        slowest=servers.speed.min(),
+        boot_s=servers.boot_s.max(),
+        endings=heap.empty(rows),
+        servers=np.empty(len(servers), np.int64),
+        spare=np.empty((len(servers), 3)),
+        held=np.empty((len(servers), 3)),
+        passed=np.empty(DEPTH, np.int32),
+        ranks=np.empty(DEPTH),
+    )
 
 
 @jitable
-def backfill(choose: Callable, tasks: Tasks, fleet: Fleet, books: Books, plan: Reservation) -> int:
+def backfill(
+    choose: Callable,
+    how_fast: Callable,
+    tasks: Tasks,
+    control: Control | None,
+    fleet: Fleet,
+    books: Books,
+    plan: Reservation,
+) -> int:
     """Try the tasks behind the head. One that would still run at the head's start gets only what it leaves."""
-    queue, offer, status = books.queue, books.offer[0], WAITS
-    head, free = tasks.arrivals[queue.items[1]], free_cores(fleet.state.modules)
-    shadow, reserved, kept, holding = np.nan, 0, 0, False
+    queue = books.queue
+    now = books.offer[0].now
+    head = heap.least(queue)
+    free = free_cores(fleet.state.modules)
+    shadow = np.nan  # when the head can start
+    reserved = kept = 0
+    holding = False
+    status = WAITS
     for tried in range(min(DEPTH, heap.size(queue))):
         if free < 2e-6 or status > WAITS:
             break
-        place = plan.passed[kept] = heap.pop(queue)
-        t, kept = tasks.arrivals[place], kept + 1
+        plan.ranks[kept] = heap.first(queue)
+        t = plan.passed[kept] = heap.pop(queue)
+        kept += 1
         if tried == 0 or tasks.cores[t] * tasks.parts[t] > free:
             continue
         if np.isnan(shadow):
-            shadow, reserved = _reserve(head, offer.now, tasks, fleet, books, plan)
-        outlasts = offer.now + plan.boot_s + min(tasks.estimate[t] / plan.slowest, tasks.timeout[t]) > shadow
-        if outlasts != holding:
-            holding = _hold(outlasts, reserved, fleet, plan)
+            shadow, reserved = _reserve(head, now, tasks, fleet, books, plan)
         describe(tasks, t, books)
-        status = ask(choose, fleet, books)
+        speed = plan.slowest
+        while True:  # a second time if `how_fast` slows the task so much that it outlasts the head's start
+            outlasts = now + plan.boot_s + min(tasks.estimate[t] / speed, tasks.timeout[t]) > shadow
+            if outlasts != holding:
+                holding = _hold(outlasts, reserved, fleet, plan)
+            status = ask(choose, how_fast, control, fleet, books)
+            if status != CHOSEN or outlasts:
+                break
+            speed = min(speed, pace(control, fleet, books))
+            if now + plan.boot_s + min(tasks.estimate[t] / speed, tasks.timeout[t]) <= shadow:
+                break
         if status == CHOSEN:
-            holding = holding and _hold(not holding, reserved, fleet, plan)
-            start(tasks, fleet, books)
-            kept, free, shadow = kept - 1, free_cores(fleet.state.modules), np.nan
+            if holding:
+                holding = _hold(False, reserved, fleet, plan)
+            start(tasks, control, fleet, books)
+            kept -= 1
+            free = free_cores(fleet.state.modules)
+            shadow = np.nan
     if holding:
-        _hold(not holding, reserved, fleet, plan)
+        _hold(False, reserved, fleet, plan)
     for i in range(kept):
-        heap.push(queue, tasks.rank[plan.passed[i]], plan.passed[i])
+        heap.push(queue, plan.ranks[i], plan.passed[i])
     return status
 
 

@@ -1,110 +1,179 @@
-"""The event engine: one loop over arrivals, departures and changes of plan."""
+"""The event engine: one loop over the instants at which something happens.
+
+At one instant, tasks finish and servers come up first. Then news is told, the plan or `how_many` is followed, the queue
+is served, and the newcomers are taken. Servers go to sleep last.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from wattbook.core.hardware import Record
 from wattbook.engines.event import heap
 from wattbook.engines.event.backfilling import Reservation, backfill
+from wattbook.engines.event.books import CHOSEN, DONE, STALLED, WAITS, Books, Tasks
+from wattbook.engines.event.controlling import Control, ask_how_many, ask_when, gather, tell_news
 from wattbook.engines.event.fleet import Fleet, booted, follow, sleep_before
-from wattbook.engines.event.interface import fits
-from wattbook.engines.event.placing import (
-    CHOSEN,
-    DONE,
-    STALLED,
-    WAITS,
-    Books,
-    Tasks,
-    ask,
-    describe,
-    finish,
-    start,
-)
+from wattbook.engines.event.interface import State
+from wattbook.engines.event.placing import ask, describe, finish, start, with_room
 from wattbook.jit import inlined
 from wattbook.stopping import stop_if_asked
 
+NOBODY = -1
+
 
 class Plan(NamedTuple):
-    """From each time on, so many servers from the top of the ranking are awake. Empty means on demand."""
+    """From each time on, so many servers from the top of the ranking are awake. Empty means no plan."""
 
     times: np.ndarray
     counts: np.ndarray
-    ranking: np.ndarray
+
+
+def at_once(task: Record, state: State) -> float:
+    return task.now
+
+
+def full_speed(task: Record, server: Record, state: State) -> float:
+    return 1.0
+
+
+def as_before(tick: Record, servers: np.recarray, state: State) -> float:
+    return tick.wanted
+
+
+DEFAULTS: dict[str, Callable] = {"when": at_once, "how_fast": full_speed, "how_many": as_before}
 
 
 def run(
     choose: Callable,
+    when: Callable,
+    how_fast: Callable,
+    how_many: Callable,
     tasks: Tasks,
     plan: Plan,
     queue_limit: int,
     easy: Reservation | None,
+    control: Control | None,
     fleet: Fleet,
     books: Books,
 ) -> int:
-    """Schedule every task. Returns `DONE`, or what the policy did wrong with the task on offer."""
-    queue, running, offer = books.queue, books.running, books.offer[0]
-    arrived, step, planned = 0, 0, 0
+    """Schedule tasks until `DONE`, `PAUSED` or `FULL`, or return what the policy did wrong with the task on offer.
+
+    numba leaves out the code for `easy` and `control` where they are None, so a run pays only for what it uses.
+    """
+    offer = books.offer[0]
+    progress = books.progress[0]
     while True:
-        next_arrival = tasks.release[arrived] if arrived < len(tasks.release) else np.inf
-        next_step = plan.times[step] if step < len(plan.times) else np.inf
-        now = min(next_arrival, heap.first(running), next_step)
+        next_task = tasks.release[progress.released] if progress.released < len(tasks.release) else np.inf
+        next_step = plan.times[progress.steps] if progress.steps < len(plan.times) else np.inf
+        if control is not None:
+            next_task = min(next_task, heap.first(control.held))
+        now = min(next_task, heap.first(books.running), next_step)
+        has_work = next_task < np.inf or progress.rows > fleet.state.tally[0].finished
+        if control is not None:
+            if not has_work and not heap.size(
+                books.queue
+            ):  # servers that are still booting need no more ticks
+                control.timer[0].next_tick = np.inf
+            now = min(now, control.timer[0].next_tick)
+
         if now == np.inf:
-            if not heap.size(queue):
+            if not heap.size(books.queue):
                 sleep_before(fleet, now)
                 return DONE
-            if _has_room(tasks.arrivals[queue.items[1]], tasks, fleet, books):
+            describe(tasks, heap.pop(books.queue), books)
+            if with_room(offer, fleet.servers) >= offer.parts:
                 return STALLED
-            heap.pop(queue)  # the plan never opens enough servers for it, so it stays rejected
-            now = offer.now
+            now = offer.now  # the plan never opens enough servers for that task, so it stays rejected
+        offer.now = now
+
         if heap.first(fleet.timers) < now:
             sleep_before(fleet, now)
-        while heap.first(running) <= now:
-            row = heap.pop(running)
+        while heap.first(books.running) <= now:
+            row = heap.pop(books.running)
             if row >= 0:
-                finish(row, now, tasks, fleet, books)
+                finish(row, now, tasks, control, fleet, books)
             else:
                 booted(fleet, ~row, now)
         if next_step <= now:
-            follow(fleet, plan.ranking, planned, plan.counts[step], now, running)
-            step, planned = step + 1, plan.counts[step]
+            follow(fleet, progress.planned, plan.counts[progress.steps], now, books.running)
+            progress.planned = plan.counts[progress.steps]
+            progress.steps += 1
+        if control is not None:
+            tell_news(now, control, fleet.state)
+            if control.timer[0].next_tick <= now:
+                status = ask_how_many(how_many, now, has_work, control, fleet, books)
+                if status != CHOSEN:
+                    return status
+            gather(now, tasks, control, books)
 
-        # Offer the head of the queue until it has to wait, and then each newcomer that would go before it.
-        offer.now, blocked = now, False
-        while True:
-            stop_if_asked()
-            from_queue = heap.size(queue) > 0 and not blocked
-            if from_queue:
-                place = queue.items[1]
-            elif arrived < len(tasks.release) and tasks.release[arrived] <= now:
-                place, arrived = arrived, arrived + 1
-            else:
-                break
-            status = WAITS
-            if from_queue or tasks.rank[place] < heap.first(queue):
-                offer.waiting = heap.size(queue) - from_queue
-                describe(tasks, tasks.arrivals[place], books)
-                status = ask(choose, fleet, books)
-            if status > WAITS:
-                return status
-            if status == CHOSEN:
-                if from_queue:
-                    heap.pop(queue)
-                start(tasks, fleet, books)
-            else:
-                if not from_queue and heap.size(queue) < queue_limit:
-                    heap.push(queue, tasks.rank[place], place)
-                blocked = True
-        if easy is not None:
-            status = backfill(choose, tasks, fleet, books, easy) if heap.size(queue) > 1 else WAITS
-            if status > WAITS:
-                return status
+        status = _serve(choose, when, how_fast, tasks, queue_limit, control, fleet, books)
+        if easy is not None and status == WAITS and heap.size(books.queue) > 1:
+            status = backfill(choose, how_fast, tasks, control, fleet, books, easy)
+        if status > WAITS:
+            return status
 
 
 @inlined
-def _has_room(t: int, tasks: Tasks, fleet: Fleet, books: Books) -> bool:
-    describe(tasks, t, books)
-    found = 0
-    for s in range(len(fleet.servers)):
-        found += fits(books.offer[0], fleet.servers[s])
-    return found >= tasks.parts[t]
+def _serve(
+    choose: Callable,
+    when: Callable,
+    how_fast: Callable,
+    tasks: Tasks,
+    queue_limit: int,
+    control: Control | None,
+    fleet: Fleet,
+    books: Books,
+) -> int:
+    """Offer the head of the queue until it has to wait, and then each newcomer that would go before it."""
+    queue = books.queue
+    blocked = False
+    while True:
+        stop_if_asked()
+        from_queue = heap.size(queue) > 0 and not blocked
+        t = heap.least(queue) if from_queue else _newcomer(tasks, control, books)
+        if t == NOBODY:
+            return WAITS
+        describe(tasks, t, books)
+        books.offer[0].waiting = heap.size(queue) - int(from_queue)
+
+        rank = -np.inf
+        if not from_queue:
+            if control is not None:
+                status = ask_when(when, control, fleet.state, books)
+                if status == WAITS:
+                    continue
+                if status != CHOSEN:
+                    return status
+            rank = tasks.rank[t] + books.progress[0].joined
+            books.progress[0].joined += 1
+
+        status = ask(choose, how_fast, control, fleet, books) if rank < heap.first(queue) else WAITS
+        if status > WAITS:
+            return status
+        if status == CHOSEN:
+            if from_queue:
+                heap.pop(queue)
+            start(tasks, control, fleet, books)
+            continue
+        blocked = True
+        if from_queue:
+            continue
+        if heap.size(queue) < queue_limit:
+            heap.push(queue, rank, t)
+        elif control is not None:
+            control.tick[0].rejected += 1
+            control.tick[0].waiting_cores -= books.offer[0].cores * books.offer[0].parts
+
+
+@inlined
+def _newcomer(tasks: Tasks, control: Control | None, books: Books) -> int:
+    """The next task that is released, or was held until, this instant. Or `NOBODY`."""
+    if control is not None:
+        return heap.pop(control.due) if heap.size(control.due) else NOBODY
+    progress = books.progress[0]
+    if progress.released == len(tasks.release) or tasks.release[progress.released] > books.offer[0].now:
+        return NOBODY
+    progress.released += 1
+    return tasks.arrivals[progress.released - 1]

@@ -1,10 +1,9 @@
 """From a workload, a cluster and a policy to a schedule: the plain Python front of the event engine."""
 
-import inspect
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,208 +12,240 @@ from wattbook import jit, stopping
 from wattbook.core import workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.schedule import Schedule, outcome_table, table
-from wattbook.core.workload import read_only
-from wattbook.engines import inspecting
-from wattbook.engines.compiling import MUST_RETURN, UNCOMPILED, compiled_run, refuse_writing
-from wattbook.engines.event import backfilling, engine, heap, interface, placing
-from wattbook.engines.event.fleet import STINT, Fleet, grains
-from wattbook.engines.record import Policy
-from wattbook.errors import InputError, PolicyError, line_in, unknown
+from wattbook.engines import compiling
+from wattbook.engines.event import asking, backfilling, controlling, heap, interface, preparing, signals
+from wattbook.engines.event import books as status
+from wattbook.engines.event.books import open_books
+from wattbook.engines.event.fleet import STINT, Fleet
+from wattbook.engines.event.indexes import RANKING
+from wattbook.engines.record import QUESTIONS, Policy
+from wattbook.errors import InputError, PolicyError, unknown
 
 QUEUES = ["fifo", "priority", "easy"]
-RESOURCES = ["cores", "memory", "storage"]
 QUICK = 5_000_000  # tasks times servers that any built-in gets through in a fraction of a second
-Awake: TypeAlias = str | pd.DataFrame
+MAX_TICKS = 100_000_000
+WRITABLE = ["label", "tag", "pick"]
 
 
-def schedule(
-    tasks: pd.DataFrame,
-    cluster: Cluster,
-    policy: Policy,
-    *,
-    queue: str = "fifo",
-    queue_limit: int | None = None,
-    awake: Awake = "on-demand",
-    ranking: Any = None,
-    seed: int = 0,
-    compiled: bool = True,
-) -> Schedule:
-    """Run the engine. `wattbook.simulate` describes the options."""
+def schedule(tasks: pd.DataFrame, cluster: Cluster, policy: Policy, **options: Any) -> Schedule:
+    """Run the engine to its end. `wattbook.simulate` describes the options."""
+    simulation = Simulation(tasks, cluster, policy, **options)
+    simulation.advance()
+    return simulation.schedule()
+
+
+class Simulation:
+    """A run of the event engine, which can pause at a tick of `how_many` and then go on.
+
+    `given` and `forecast` hold series by name. `wattbook.simulate` describes the other options.
+    """
+
+    def __init__(
+        self,
+        tasks: pd.DataFrame,
+        cluster: Cluster,
+        policy: Policy,
+        *,
+        queue: str = "fifo",
+        queue_limit: int | None = None,
+        awake: str | pd.DataFrame | None = None,
+        ranking: Any = None,
+        max_delay_s: float = np.inf,
+        given: dict[str, pd.Series] | None = None,
+        forecast: dict[str, Any] | None = None,
+        seed: int = 0,
+        compiled: bool = True,
+    ) -> None:
+        _check_options(queue, queue_limit, max_delay_s)
+        _check_questions(policy, tasks, cluster, awake)
+        compiling.check(policy, interface.FIELDS, WRITABLE)
+        self.policy = policy
+        self.usage = workload.demand(tasks)
+        origin = workload.first_submission(tasks)
+        servers, state = interface.prepare(cluster.hardware(), list(policy.numbers().values()), origin)
+        state.tally["arguments"] = compiling.arguments_of(policy)
+        state.tally["max_delay_s"] = max_delay_s
+        self.tasks = preparing.columns(tasks, servers, queue, seed, max_delay_s)
+        rows = int(self.tasks.parts.sum())
+        workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
+
+        self.plan = preparing.plan("on-demand" if awake is None else awake, len(servers))
+        boots = int(np.diff(self.plan.counts, prepend=0).clip(0).sum())
+        on_demand = not len(self.plan.times) and "how_many" not in policy.functions
+        if not on_demand:
+            servers.open = False
+            state.groups.spare = 0
+        if ranking is not None:
+            if on_demand:
+                raise InputError("ranking orders the servers for scaling, so give it with awake or how_many")
+            state.orders[RANKING, 0] = preparing.ranked(ranking, len(servers))
+
+        news = None
+        if given:
+            seen, news = signals.prepare(given, forecast or {})
+            state = state._replace(**seen)  # type: ignore[arg-type]
+        self.control = None
+        if given or len(policy.functions) > 1:
+            news = signals.prepare({}, {})[1] if news is None else news
+            control_s = policy.settings["control_s"] if "how_many" in policy.functions else np.inf
+            self.control = controlling.prepare(cluster, len(tasks), rows, news, origin, control_s)
+
+        stints = np.empty(rows if on_demand else boots, STINT).view(np.recarray)
+        self.fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
+        keeps_speeds = "how_fast" in policy.functions or any(kind.speed != 1 for kind in cluster.servers)
+        self.books = open_books(self.tasks, rows, len(servers), boots, keeps_speeds)
+        self.queue_limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
+        self.easy = backfilling.prepare(servers, rows) if queue == "easy" else None
+        self.compiled = compiled and not jit.DISABLED
+        self.engine = self._engine()
+
+    def advance(self, until: float = np.inf) -> np.record | None:
+        """Run up to the first tick from `until` on, and return that tick before it is answered. None at the end.
+
+        During the pause, ``fleet.state.notes`` and the tick's own `notes` may be changed, to steer the policy.
+        """
+        if self.control is not None:
+            self.control.timer.pause_at = until
+        while (outcome := self._run()) == status.FULL:
+            more = len(self.fleet.stints) + 2 * len(self.fleet.servers)
+            stints = np.empty(len(self.fleet.stints) + more, STINT).view(np.recarray)
+            stints[: len(self.fleet.stints)] = self.fleet.stints
+            self.fleet = self.fleet._replace(stints=stints)
+            self.books = self.books._replace(running=heap.with_more_room(self.books.running, more))
+        if outcome == status.PAUSED and self.control is not None:
+            return self.control.tick[0]
+        if outcome != status.DONE:
+            raise self._fault(outcome)
+        return None
+
+    def schedule(self) -> Schedule:
+        """What has been decided so far."""
+        books = self.books
+        count = books.progress[0]["rows"]
+        rows = {name: getattr(books, name)[:count] for name in ("task", "server", "start", "end")}
+        rows["cores"] = self.tasks.cores[rows["task"]]
+        if len(books.speed):
+            rows["speed"] = books.speed[:count]
+        start = self.fleet.state.origin
+        instants = self.tasks.submit[self.tasks.duration == 0]
+        end = float(max(rows["end"].max(initial=start), instants.max(initial=start)))
+        states = {name: self.fleet.stints[name][: self.fleet.wakings[0]].copy() for name in STINT.names or ()}
+        outcomes = outcome_table(books.outcome, books.wait)
+        return Schedule(table(rows), table(states), outcomes, start, end, self.usage)
+
+    def _arguments(self) -> tuple:
+        return self.tasks, self.plan, self.queue_limit, self.easy, self.control, self.fleet, self.books
+
+    def _engine(self) -> Callable[..., int]:
+        if self.compiled:
+            try:
+                return asking.compiled_engine(self.policy, self._arguments(), self.control is not None)
+            except compiling.NotCompilable as reason:
+                compiling.say_uncompiled(self.policy, reason)
+                self.compiled = False
+        return asking.python_engine(self.policy)
+
+    def _run(self) -> int:
+        run = partial(self.engine, *self._arguments())
+        # Making a run stoppable takes a tenth of a small one's time, so those that surely end at once go without.
+        is_plain = not (self.policy.users_functions() or self.easy or self.control)
+        is_quick = is_plain and len(self.tasks.submit) * len(self.fleet.servers) <= QUICK
+        try:
+            return stopping.run(run) if self.compiled and not is_quick else run()
+        except (PolicyError, MemoryError, stopping.Stopped):
+            raise
+        except Exception as error:
+            cause = self._in_python(error) if self.compiled else error
+            fields = [*interface.FIELDS, *interface.State._fields]
+            raise compiling.blame(self.policy, cause, f" ({self._subject()})", fields) from cause
+
+    def _question(self) -> str:
+        return list(QUESTIONS["event"])[self.books.progress[0].asking]
+
+    def _in_python(self, error: Exception) -> Exception:
+        """Compiled code has no traceback. Asking the same question uncompiled gives the error with its line."""
+        seen = {
+            "task": self.books.offer[0],
+            "tick": self.control and self.control.tick[0],
+            "server": self.fleet.servers[self.books.progress[0].server],
+            "servers": self.fleet.servers,
+            "state": self.fleet.state,
+        }
+        arguments = [seen[name] for name in QUESTIONS["event"][self._question()]]
+        try:
+            with np.errstate(divide="raise", invalid="raise"):
+                compiling.as_python(self.policy, self._question())(*arguments)
+        except Exception as again:
+            return error.with_traceback(again.__traceback__)
+        return error
+
+    def _subject(self) -> str:
+        task = self.books.offer[0]
+        if self._question() == "how_many":
+            return f"the tick at {task.now:g} s"
+        return f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:g} s"
+
+    def _fault(self, outcome: int) -> PolicyError:
+        name = f"policy {self.policy.name}"
+        subject = self._subject()
+        servers = self.fleet.servers
+        s = self.books.chosen[0]
+        if outcome == status.NO_NUMBER:
+            found = "None while a server has room" if self._question() == "choose" else "None or NaN"
+            return asking.wrong_answer(self.policy, self._question(), f"{found}, as for {subject}")
+        if outcome == status.HELD_FOR_EVER:
+            return PolicyError(
+                f"the when of {name} holds {subject} for ever; return task.now, or set max_delay_s"
+            )
+        if outcome == status.STALLED and self._question() == "how_many":
+            return PolicyError(
+                f"{name} left {heap.size(self.books.queue):,} task(s) waiting for ever, with "
+                f"{self.books.progress[0].planned} server(s) awake; its how_many must heed tick.waiting"
+            )
+        if outcome == status.STALLED:
+            return PolicyError(f"{name} left {subject} waiting for ever, though a server has room")
+        if outcome == status.NO_SUCH_SERVER:
+            return PolicyError(
+                f"{name} chose server {s} for {subject}, but the servers are 0 to {len(servers) - 1}"
+            )
+        free = f"{servers[s].free_cores:g} cores, {servers[s].free_memory:g} GiB and {servers[s].free_storage:g} GiB"
+        reason = f"has {free} of storage free" if servers[s].open else "is closed to it"
+        return PolicyError(
+            f"{name} chose server {s} for {subject}, which does not fit: the server {reason}. "
+            "Check wb.fits(task, server) first"
+        )
+
+
+def _check_options(queue: str, queue_limit: Any, max_delay_s: Any) -> None:
     if queue not in QUEUES:
         raise unknown("queue", queue, QUEUES)
-    if queue_limit is not None and not (
-        isinstance(queue_limit, Real) and queue_limit >= 0 and queue_limit % 1 == 0
-    ):
+    is_count = isinstance(queue_limit, Real) and float(queue_limit) >= 0 and queue_limit % 1 == 0
+    if queue_limit is not None and not is_count:
         raise InputError(f"queue_limit must be a whole number, zero or more, not {queue_limit!r}")
-    origin = workload.first_submission(tasks)
-    servers, state = interface.prepare(cluster.hardware(), list(policy.numbers().values()), origin)
-    columns = _columns(tasks, servers, queue, seed)
-    plan = _plan(awake, ranking, len(servers))
-    if len(plan.times):
-        servers.open = False
-        state.groups.spare = 0
-    rows = int(columns.parts.sum())
-    workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
-    boots = int(np.diff(plan.counts, prepend=0).clip(0).sum())
-    wakings = boots if len(plan.times) else rows
-    stints = np.empty(wakings, STINT).view(np.recarray)
-    fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
-    books = placing.open_books(columns, rows, servers, boots)
-    limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
-    easy = backfilling.prepare(servers, rows) if queue == "easy" else None
-    _run(policy, compiled and not jit.DISABLED, (columns, plan, limit, easy, fleet, books))
-    return replace(_tables(columns, fleet, books, origin), usage=workload.demand(tasks))
+    if not (isinstance(max_delay_s, Real) and float(max_delay_s) >= 0):
+        raise InputError(f"max_delay_s must be zero or more, not {max_delay_s!r}")
 
 
-def _columns(tasks: pd.DataFrame, servers: np.recarray, queue: str, seed: int) -> placing.Tasks:
-    given = {name: workload.column(tasks, name, np.nan) for name in workload.REQUIRED}
-    defaults: dict[str, Any] = {
-        "estimate": given["duration"],
-        "memory": 0,
-        "storage": 0,
-        "priority": 10,
-        "deadline": np.inf,
-        "timeout": np.inf,
-    }
-    given |= {name: workload.column(tasks, name, default) for name, default in defaults.items()}
-    parts = _parts([given[name] for name in RESOURCES], workload.column(tasks, "nodes", 0), servers)
-    if parts.max(initial=1) > 1:
-        given |= {name: given[name] / np.maximum(parts, 1) for name in RESOURCES}
-    release = given["submit"]
-    if "release" in tasks:
-        release = np.maximum(workload.column(tasks, "release", 0), release)
-    wanted, arrivals = (given["duration"] > 0) & (parts > 0), np.arange(len(tasks), dtype=np.int32)
-    if not (wanted.all() and (release[1:] >= release[:-1]).all()):
-        arrivals = arrivals[wanted][np.argsort(release[wanted], kind="stable")]
-        release = release[arrivals]
-    rank = np.arange(len(arrivals), dtype=float)
-    if queue == "priority":
-        rank[np.argsort(given["priority"][arrivals], kind="stable")] = rank.copy()
-    given |= {
-        "release": release,
-        "rank": rank,
-        "parts": parts,
-        "draw": np.random.default_rng(seed).random(len(tasks)),
-    }
-    return placing.Tasks(arrivals=arrivals, **{name: read_only(values) for name, values in given.items()})
-
-
-def _parts(requests: list[np.ndarray], nodes: np.ndarray, servers: np.recarray) -> np.ndarray:
-    """Over how many servers each task is split, or 0 if it can never fit.
-
-    That is its `nodes` if it states them. Otherwise it is as few as hold its cores and, if that is more than one,
-    its memory and storage too.
-    """
-    sizes = np.column_stack([servers[name] for name in RESOURCES])
-    most = [values.max(initial=0) for values in requests]
-    if nodes.max(initial=1) <= 1 and (sizes >= most).all(axis=1).any():
-        return np.broadcast_to(1.0, len(nodes))
-    sizes, counts = np.unique(sizes, axis=0, return_counts=True)
-    parts, open_ = np.zeros(len(nodes)), np.flatnonzero(requests[0] <= servers.cores.sum() * (1 + 1e-9))
-    for size in sizes[::-1]:
-        if not len(open_):
-            break
-        asked = [values[open_] for values in requests]
-        by_cores, *by_others = (
-            np.ceil(values / room - 1e-9) for values, room in zip(asked, size, strict=True)
-        )
-        fewest = np.where(by_cores > 1, np.maximum.reduce([by_cores, *by_others]), 1)
-        needed = np.where(nodes[open_] > 0, np.ceil(nodes[open_]), fewest)
-        fit = np.logical_and.reduce(
-            [grains(values / needed) <= room for values, room in zip(asked, size, strict=True)]
-        )
-        if fit.any():
-            fit &= needed <= counts[(sizes >= size).all(axis=1)].sum()
-            parts[open_[fit]], open_ = needed[fit], open_[~fit]
-    return parts
-
-
-def _plan(awake: Awake, ranking: Any, size: int) -> engine.Plan:
-    order = np.arange(size) if ranking is None else np.array(ranking)
-    if order.dtype.kind not in "iu" or not np.array_equal(np.sort(order), np.arange(size)):
-        raise InputError(f"ranking must list each server from 0 to {size - 1} once")
-    order = order.astype(np.int64)
-    if not isinstance(awake, pd.DataFrame):
-        if awake not in ("on-demand", "always"):
-            raise unknown("awake plan", awake, ["on-demand", "always"])
-        if ranking is not None and awake == "on-demand":
-            raise InputError("ranking orders the servers for scaling patterns, so give it with awake")
-        steps = int(awake == "always")
-        return engine.Plan(np.full(steps, -np.inf), np.full(steps, size, np.int64), order)
-    if awake.empty or not {"n", "start"} <= set(awake):
-        raise InputError("scaling patterns need rows with the columns n and start")
-    times, counts = np.array(awake["start"], float), np.array(awake["n"], float)
-    if not np.isin(counts, np.arange(size + 1)).all():
-        raise InputError(f"each pattern's n must be a whole number from 0 to the cluster's {size} servers")
-    if not (np.isfinite(times).all() and (np.diff(times) > 0).all()):
-        raise InputError("the patterns' starts must be seconds that rise")
-    if "end" in awake and not np.allclose(awake["end"].iloc[:-1], times[1:], rtol=0):
-        raise InputError("each pattern must end where the next one starts")
-    times[:1] = -np.inf  # the first pattern is in force from the outset
-    return engine.Plan(times, counts.astype(np.int64), order)
-
-
-def _run(policy: Policy, compiled: bool, arguments: tuple) -> None:
-    tasks, _, _, easy, fleet, books = arguments
-    is_users = not inspecting.is_built_in(policy.choose)
-    parameters = inspecting.parameters(policy.choose)
-    if is_users:
-        refuse_writing(policy.choose)
-    for name, default in parameters.items():
-        if default is inspect.Parameter.empty and name not in policy.settings:
-            raise PolicyError(f"policy {policy.name} needs its setting {name}, as in wb.policy(f, {name}=1)")
-    if compiled:
-        run = compiled_run(policy, arguments)
-        # Making a run stoppable takes a tenth of a small one's time, so those that surely end at once go without.
-        if is_users or easy or len(tasks.submit) * len(fleet.servers) > QUICK:
-            run = partial(stopping.run, run)
-    else:
-        settings = {name: value for name, value in policy.numbers().items() if name in parameters}
-        run = partial(engine.run, partial(_whole_number, policy, settings), *arguments)
-    task = books.offer[0]
-    try:
-        status = run()
-    except (PolicyError, MemoryError, stopping.Stopped):
-        raise
-    except Exception as error:
-        line = line_in(policy.choose.__code__.co_filename, error) if inspect.isfunction(policy.choose) else ""
-        hint = f". To see the line, {UNCOMPILED}" if compiled else ""
-        raise PolicyError(
-            f"policy {policy.name}{line} raised {type(error).__name__}: {error} (task {task.number}, {task.now:g} s){hint}"
-        ) from error
-    s, about = (
-        books.chosen[0],
-        f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:g} s",
-    )
-    if status == placing.STALLED:
-        raise PolicyError(f"policy {policy.name} left {about} waiting for ever, though a server has room")
-    if status == placing.NO_SUCH_SERVER:
-        raise PolicyError(
-            f"policy {policy.name} chose server {s} for {about}, but the servers are 0 to {len(fleet.servers) - 1}"
-        )
-    if status == placing.DOES_NOT_FIT:
-        server = fleet.servers[s]
-        room = f"has {server.free_cores:g} cores, {server.free_memory:g} GiB and {server.free_storage:g} GiB of storage free"
-        raise PolicyError(
-            f"policy {policy.name} chose server {s} for {about}, which does not fit: the server "
-            f"{room if server.open else 'is closed to it'}. Check wb.fits(task, server) first"
-        )
-
-
-def _whole_number(policy: Policy, settings: dict[str, float], *arguments: object) -> int:
-    s = policy.choose(*arguments, **settings)
-    if isinstance(s, bool) or not isinstance(s, int | np.integer):
-        raise PolicyError(
-            f"policy {policy.name} {MUST_RETURN}, not {'the server itself' if isinstance(s, np.void) else repr(s)}"
-        )
-    return int(s)
-
-
-def _tables(tasks: placing.Tasks, fleet: Fleet, books: placing.Books, start: float) -> Schedule:
-    rows = {name: getattr(books, name)[: books.rows[0]] for name in ("task", "server", "start", "end")}
-    rows["cores"] = tasks.cores[rows["task"]]
-    if len(books.speed):
-        rows["speed"] = books.speed[: books.rows[0]]
-    end = float(max(rows["end"].max(initial=start), tasks.submit[tasks.duration == 0].max(initial=start)))
-    states = {name: fleet.stints[name][: fleet.wakings[0]].copy() for name in STINT.names or ()}
-    return Schedule(table(rows), table(states), outcome_table(books.outcome, books.wait), start, end)
+def _check_questions(policy: Policy, tasks: pd.DataFrame, cluster: Cluster, awake: Any) -> None:
+    """Raise if an answer of the policy could not be honoured."""
+    if "how_many" in policy.functions:
+        if awake is not None:
+            raise InputError(
+                f"the how_many of {policy.name} decides which servers are awake, so leave out awake"
+            )
+        control_s = policy.settings["control_s"]
+        span_s = (tasks["submit"] + tasks["duration"]).max() - tasks["submit"].min() if len(tasks) else 0
+        if not 0 < control_s < np.inf or span_s / control_s > MAX_TICKS:
+            raise InputError(
+                f"control_s must be above zero and give at most {MAX_TICKS:,} ticks, not {control_s}"
+            )
+    if "how_fast" in policy.functions:
+        if not any(kind.has_levels for kind in cluster.servers):
+            raise InputError(f"the how_fast of {policy.name} needs servers with levels or measured_levels")
+        usage = workload.demand(tasks)
+        if usage is not None:
+            requests = workload.column(tasks, "cores", np.nan).repeat(np.diff(usage.offsets))
+            if (usage.values > requests).any():
+                raise InputError(
+                    f"the how_fast of {policy.name} cannot honour a use or usage above a task's cores"
+                )

@@ -7,7 +7,8 @@ import numpy as np
 from wattbook.core.hardware import Record, server_w
 from wattbook.engines.event import heap
 from wattbook.engines.event.heap import Heap
-from wattbook.engines.event.interface import State, reindex
+from wattbook.engines.event.indexes import RANKING, reindex
+from wattbook.engines.event.interface import State, load
 from wattbook.jit import inlined, jitable
 from wattbook.power import Numbers
 
@@ -50,21 +51,19 @@ def occupy(fleet: Fleet, s: int, sign: int, cores: float, memory: float, storage
             server.free_memory = less(server.free_memory, sign * memory)
             server.free_storage = less(server.free_storage, sign * storage)
     else:
-        server.free_cores, server.free_memory, server.free_storage = (
-            server.cores,
-            server.memory,
-            server.storage,
-        )
-        server.busy_until, fleet.state.labels[server.slot] = -np.inf, 0.0
+        server.free_cores = server.cores
+        server.free_memory = server.memory
+        server.free_storage = server.storage
+        server.relief = 0.0
+        server.busy_until = -np.inf
+        fleet.state.labels[server.slot] = 0.0
     _refresh(fleet, s)
 
 
 @inlined
 def _refresh(fleet: Fleet, s: int) -> None:
     server, state = fleet.servers[s], fleet.state
-    watts = (
-        server_w(server, server.cores - server.free_cores, state.curves) if server.awake else server.sleep_w
-    )
+    watts = server_w(server, load(server), state.curves) if server.awake else server.sleep_w
     state.modules[server.module].power_w += watts - server.power_w
     server.power_w = watts
     reindex(s, fleet.servers, state)
@@ -73,24 +72,43 @@ def _refresh(fleet: Fleet, s: int) -> None:
 @jitable
 def switch(fleet: Fleet, s: int, awake: bool, is_open: bool, now: float) -> None:
     """Wake a server or put it to sleep, and open or close it to new tasks."""
-    server, state = fleet.servers[s], fleet.state
+    server = fleet.servers[s]
+    state = fleet.state
     tally = state.tally[0]
     state.groups[server.group].spare += int(is_open and not awake) - int(server.open and not server.awake)
     if awake and not server.awake:
-        server.ready_at, server.stint, server.slot = now + server.boot_s, fleet.wakings[0], tally.awake
-        stint = fleet.stints[server.stint]
-        stint.server, stint.wake, stint.ready, stint.sleep = s, now, server.ready_at, np.inf
-        state.awake[server.slot], state.labels[server.slot] = s, 0.0
+        server.ready_at = now + server.boot_s
+        server.stint = fleet.wakings[0]
         fleet.wakings[0] += 1
+        stint = fleet.stints[server.stint]
+        stint.server = s
+        stint.wake = now
+        stint.ready = server.ready_at
+        stint.sleep = np.inf
+        server.slot = tally.awake
+        state.awake[server.slot] = s
+        state.labels[server.slot] = 0.0
     elif server.awake and not awake:
         fleet.stints[server.stint].sleep = now
-        moved = state.awake[tally.awake - 1]
+        last = state.awake[tally.awake - 1]  # takes this server's place in the list
         state.labels[server.slot] = state.labels[tally.awake - 1]
-        state.awake[server.slot], fleet.servers[moved].slot = moved, server.slot
+        state.awake[server.slot] = last
+        fleet.servers[last].slot = server.slot
     tally.awake += int(awake) - int(server.awake)
     state.modules[server.module].awake += int(awake) - int(server.awake)
-    server.awake, server.open = awake, is_open
+    server.awake = awake
+    server.open = is_open
     _refresh(fleet, s)
+
+
+@inlined
+def set_awake(fleet: Fleet, s: int, awake: bool, now: float) -> None:
+    switch(fleet, s, bool(awake), fleet.servers[s].open, now)  # a literal would compile `switch` once more
+
+
+@inlined
+def set_open(fleet: Fleet, s: int, is_open: bool, now: float) -> None:
+    switch(fleet, s, fleet.servers[s].awake, bool(is_open), now)
 
 
 @inlined
@@ -119,17 +137,18 @@ def sleep_before(fleet: Fleet, now: float) -> None:
         if server.timed:
             heap.push(fleet.timers, server.sleep_at, s)
         elif _may_sleep(server):
-            switch(fleet, s, not server.awake, server.open, server.sleep_at)
+            set_awake(fleet, s, False, server.sleep_at)
 
 
 @jitable
-def follow(fleet: Fleet, ranking: np.ndarray, before: int, after: int, now: float, events: Heap) -> None:
+def follow(fleet: Fleet, before: int, after: int, now: float, events: Heap) -> None:
     """Keep the first `after` servers of the ranking awake, where the plan had `before`. The others drain.
 
     A server takes no tasks while it boots: ~s is added to the events for the moment that it is up.
     """
     for place in range(min(before, after), max(before, after)):
-        s, wanted = ranking[place], place < after
+        s = fleet.state.orders[RANKING, 0, place]
+        wanted = place < after
         server = fleet.servers[s]
         server.planned = wanted
         switch(fleet, s, wanted or server.awake, wanted and server.open, now)
@@ -144,4 +163,4 @@ def booted(fleet: Fleet, s: int, now: float) -> None:
     """Open a server to tasks if it is up and the plan still wants it."""
     server = fleet.servers[s]
     if server.planned and server.ready_at <= now:
-        switch(fleet, s, server.awake, server.planned, now)
+        set_open(fleet, s, True, now)

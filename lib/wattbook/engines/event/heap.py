@@ -26,6 +26,12 @@ def empty(capacity: int) -> Heap:
     return heap
 
 
+def with_more_room(heap: Heap, more: int) -> Heap:
+    """A copy that can hold so many more entries."""
+    keys = np.append(heap.keys, np.empty(more))
+    return Heap(keys, keys.view(np.int64), np.append(heap.items, np.empty(more, np.int32)))
+
+
 @inlined
 def clear(heap: Heap) -> None:
     heap.keys[1], heap.items[0] = np.inf, 0
@@ -43,6 +49,12 @@ def first(heap: Heap) -> float:
 
 
 @inlined
+def least(heap: Heap) -> int:
+    """The item with the least key."""
+    return heap.items[1]
+
+
+@inlined
 def push(heap: Heap, key: float, item: int) -> None:
     heap.items[0] += 1
     heap.keys[heap.items[0] + 1] = np.inf
@@ -53,7 +65,7 @@ def push(heap: Heap, key: float, item: int) -> None:
 def pop(heap: Heap) -> int:
     """Remove the least entry and return its item."""
     keys, _, items = heap
-    least, last = items[1], items[0]
+    top, last = items[1], items[0]
     key, item = keys[last], items[last]
     keys[last], items[0] = np.inf, last - 1
     if last > 1:
@@ -63,7 +75,7 @@ def pop(heap: Heap) -> int:
             keys[hole], items[hole] = keys[child], items[child]
             hole, child = child, 2 * child
         _rise(heap, hole, key, item)
-    return least
+    return top
 
 
 @inlined

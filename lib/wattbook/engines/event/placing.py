@@ -1,78 +1,18 @@
 """Offering one task to the policy, and starting and finishing it. A wide task has equal parts on several servers."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
-from wattbook.core.schedule import COMPLETED, INTERRUPTED, REJECTED
+from wattbook.core.hardware import Record
+from wattbook.core.schedule import COMPLETED, INTERRUPTED
 from wattbook.engines.event import heap
-from wattbook.engines.event.fleet import Fleet, grains, occupy, rest, switch
-from wattbook.engines.event.heap import Heap
-from wattbook.engines.event.interface import TASK, WAIT, fits
+from wattbook.engines.event.books import CHOSEN, DOES_NOT_FIT, NO_NUMBER, NO_SUCH_SERVER, WAITS, Books, Tasks
+from wattbook.engines.event.controlling import Control, ask_how_fast
+from wattbook.engines.event.fleet import Fleet, grains, occupy, rest, set_awake, set_open
+from wattbook.engines.event.indexes import WAIT
+from wattbook.engines.event.interface import NO_ANSWER, fits
 from wattbook.jit import inlined, jitable
-
-CHOSEN, WAITS, NO_SUCH_SERVER, DOES_NOT_FIT, STALLED, DONE = range(6)
-
-
-class Tasks(NamedTuple):
-    """The workload's columns, with requests for each part, and what the engine needs beside them."""
-
-    submit: np.ndarray
-    duration: np.ndarray
-    cores: np.ndarray
-    estimate: np.ndarray
-    memory: np.ndarray
-    storage: np.ndarray
-    priority: np.ndarray
-    deadline: np.ndarray
-    timeout: np.ndarray
-    draw: np.ndarray
-    parts: np.ndarray
-    arrivals: np.ndarray  # the tasks that need a server, in order of release
-    release: np.ndarray  # when each of those may start
-    rank: np.ndarray  # and its place in the order of the queue discipline
-
-
-class Books(NamedTuple):
-    """What a run writes. `offer[0]` is the task that the policy sees, and `rows[0]` counts the placements.
-
-    `speed` is that of each placement's slowest part. It is empty where every server has speed 1.
-    """
-
-    offer: np.recarray
-    chosen: np.ndarray
-    running: Heap
-    queue: Heap
-    rows: np.ndarray
-    task: np.ndarray
-    server: np.ndarray
-    start: np.ndarray
-    end: np.ndarray
-    speed: np.ndarray
-    outcome: np.ndarray
-    wait: np.ndarray
-
-
-def open_books(tasks: Tasks, rows: int, servers: np.recarray, boots: int) -> Books:
-    """Books in which every task is rejected until it starts, except those of no duration, which are done."""
-    instant = tasks.duration == 0
-    outcome, wait = np.full(len(instant), REJECTED, np.int8), np.full(len(instant), np.nan)
-    outcome[instant], wait[instant] = COMPLETED, 0.0
-    return Books(
-        offer=np.zeros(1, TASK).view(np.recarray),
-        chosen=np.zeros(len(servers), np.int64),
-        running=heap.empty(rows + boots),
-        queue=heap.empty(len(tasks.arrivals)),
-        rows=np.zeros(1, np.int64),
-        task=np.empty(rows, np.int32),
-        server=np.empty(rows, np.int32),
-        start=np.empty(rows),
-        end=np.empty(rows),
-        speed=np.empty(rows if (servers["speed"] != 1).any() else 0),
-        outcome=outcome,
-        wait=wait,
-    )
 
 
 @inlined
@@ -87,10 +27,16 @@ def request(tasks: Tasks, t: int) -> tuple[float, float, float]:
 def describe(tasks: Tasks, t: int, books: Books) -> None:
     """Make task t the one on offer."""
     offer = books.offer[0]
-    offer.number, offer.submit, offer.estimate = t, tasks.submit[t], tasks.estimate[t]
-    offer.priority, offer.deadline, offer.draw = tasks.priority[t], tasks.deadline[t], tasks.draw[t]
-    offer.cores, offer.memory, offer.storage = request(tasks, t)
+    offer.number = t
+    offer.submit = tasks.submit[t]
+    offer.estimate = tasks.estimate[t]
+    offer.priority = tasks.priority[t]
+    offer.latency = tasks.latency[t]
+    offer.deadline = tasks.deadline[t]
+    offer.latest = tasks.latest[t]
+    offer.draw = tasks.draw[t]
     offer.parts = tasks.parts[t]
+    offer.cores, offer.memory, offer.storage = request(tasks, t)
 
 
 @jitable
@@ -102,69 +48,117 @@ def free_cores(modules: np.recarray) -> float:
     return free
 
 
+@jitable
+def with_room(task: Record, servers: np.recarray) -> int:
+    """How many servers may take a part of the task now."""
+    count = 0
+    for s in range(len(servers)):
+        if fits(task, servers[s]):
+            count += 1
+    return count
+
+
 @inlined
-def ask(choose: Callable, fleet: Fleet, books: Books) -> int:
-    """Have the policy choose a server for each part on offer. Those that it has chosen are closed meanwhile."""
-    offer, servers, closed = books.offer[0], fleet.servers, 0
+def ask(choose: Callable, how_fast: Callable, control: Control | None, fleet: Fleet, books: Books) -> int:
+    """Have the policy choose a server and a speed for each part on offer. Chosen servers are closed meanwhile."""
+    offer = books.offer[0]
     if offer.parts > 1 and offer.parts * offer.cores > free_cores(fleet.state.modules):
         return WAITS
+    closed = 0
     while True:
-        s = books.chosen[closed] = choose(offer, servers, fleet.state)
-        status = WAITS if s == WAIT else NO_SUCH_SERVER
-        if 0 <= s < len(servers):
-            status = CHOSEN if fits(offer, servers[s]) else DOES_NOT_FIT
+        s = books.chosen[closed] = choose(offer, fleet.servers, fleet.state)
+        status = _judge(s, offer, fleet.servers)
         if status != CHOSEN or closed + 1 == offer.parts:
             break
-        switch(fleet, s, servers[s].awake, not servers[s].open, offer.now)
+        set_open(fleet, s, False, offer.now)
         closed += 1
     if status > WAITS:
         books.chosen[0] = s
         return status
     for part in range(closed):
-        s = books.chosen[part]
-        switch(fleet, s, servers[s].awake, not servers[s].open, offer.now)
+        set_open(fleet, books.chosen[part], True, offer.now)
+    if control is not None and status == CHOSEN:
+        return ask_how_fast(how_fast, control, fleet, books)
     return status
 
 
 @inlined
-def start(tasks: Tasks, fleet: Fleet, books: Books) -> None:
-    """Start the task on offer once all its servers are up, at the pace of the slowest."""
+def _judge(s: int, task: Record, servers: np.recarray) -> int:
+    """What an answer of `choose` comes to. None means to wait, but only if no server has room."""
+    if 0 <= s < len(servers):
+        return CHOSEN if fits(task, servers[s]) else DOES_NOT_FIT
+    if s == NO_ANSWER:
+        return NO_NUMBER if with_room(task, servers) else WAITS
+    return WAITS if s == WAIT else NO_SUCH_SERVER
+
+
+@inlined
+def pace(control: Control | None, fleet: Fleet, books: Books) -> float:
+    """The speed of the task on offer on its chosen servers: that of its slowest part."""
+    slowest = np.inf
+    for part in range(books.offer[0].parts):
+        server = fleet.servers[books.chosen[part]]
+        speed = server.speed
+        if control is not None:
+            speed *= control.speeds[server.kind, control.levels[part]]
+        slowest = min(slowest, speed)
+    return slowest
+
+
+@inlined
+def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> None:
+    """Start the task on offer once all its servers are up."""
     offer = books.offer[0]
-    t, begin, speed = offer.number, offer.now, np.inf
-    cores, memory, storage = request(tasks, t)
-    for part in range(int(tasks.parts[t])):
+    progress = books.progress[0]
+    t = offer.number
+    begin = offer.now
+    for part in range(offer.parts):
         s = books.chosen[part]
         server = fleet.servers[s]
         if not server.awake:
-            switch(fleet, s, not server.awake, server.open, offer.now)
+            set_awake(fleet, s, True, offer.now)
         if not server.tasks:
             fleet.state.labels[server.slot] = offer.label
-        occupy(fleet, s, 1, cores, memory, storage)
-        begin, speed = max(begin, server.ready_at), min(speed, server.speed)
-    needed, expected = tasks.duration[t] / speed, begin + min(tasks.estimate[t] / speed, tasks.timeout[t])
-    end = begin + min(needed, tasks.timeout[t])
-    books.outcome[t], books.wait[t] = (
-        INTERRUPTED if needed > tasks.timeout[t] else COMPLETED,
-        begin - tasks.submit[t],
-    )
-    for part in range(int(tasks.parts[t])):
-        s, row = books.chosen[part], books.rows[0]
-        fleet.servers[s].busy_until = max(fleet.servers[s].busy_until, expected)
-        books.task[row], books.server[row], books.start[row], books.end[row] = t, s, begin, end
+        if control is not None:
+            relief = offer.cores * (1 - control.loads[server.kind, control.levels[part]])
+            control.relief[progress.rows + part] = relief
+            server.relief += relief
+            control.tick[0].waiting_cores -= offer.cores
+        occupy(fleet, s, 1, offer.cores, offer.memory, offer.storage)
+        begin = max(begin, server.ready_at)
+
+    speed = pace(control, fleet, books)
+    needed_s = tasks.duration[t] / speed
+    end = begin + min(needed_s, tasks.timeout[t])
+    expected_end = begin + min(tasks.estimate[t] / speed, tasks.timeout[t])
+    books.outcome[t] = INTERRUPTED if needed_s > tasks.timeout[t] else COMPLETED
+    books.wait[t] = begin - tasks.submit[t]
+    for part in range(offer.parts):
+        s = books.chosen[part]
+        fleet.servers[s].busy_until = max(fleet.servers[s].busy_until, expected_end)
+        row = progress.rows
+        progress.rows += 1
+        books.task[row] = t
+        books.server[row] = s
+        books.start[row] = begin
+        books.end[row] = end
         if len(books.speed):
             books.speed[row] = speed
-        books.rows[0] += 1
         heap.push(books.running, end, row)
 
 
 @inlined
-def finish(row: int, now: float, tasks: Tasks, fleet: Fleet, books: Books) -> None:
-    t, tally = books.task[row], fleet.state.tally[0]
+def finish(row: int, now: float, tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> None:
+    """Give back what a placement held, and note how far its estimate was off."""
+    t = books.task[row]
+    s = books.server[row]
+    tally = fleet.state.tally[0]
     tally.finished += 1
     if tasks.estimate[t] != tasks.duration[t]:
-        tally.misjudged += 1 - min(tasks.estimate[t], tasks.duration[t]) / max(
-            tasks.estimate[t], tasks.duration[t]
-        )
+        shorter = min(tasks.estimate[t], tasks.duration[t])
+        tally.misjudged += 1 - shorter / max(tasks.estimate[t], tasks.duration[t])
+    if control is not None:
+        fleet.servers[s].relief -= control.relief[row]
     cores, memory, storage = request(tasks, t)
-    occupy(fleet, books.server[row], -1, cores, memory, storage)
-    rest(fleet, books.server[row], now)
+    occupy(fleet, s, -1, cores, memory, storage)
+    rest(fleet, s, now)

@@ -1,25 +1,25 @@
-"""CB, CP-A and N-CP-A, from section 3 of Osnes et al. (2022), doi:10.3390/en15124469, and two of ours.
+"""From a workload, a cluster and a policy to a schedule: the plain Python front of the slot engine.
 
-Time moves in slots of five minutes, counted from the first submission. Only the low latency class is ever held back
-for wind. CPU is the only resource. The kernels are in `slots` and `following`.
+Slots are counted from the first submission. Only the low latency class is ever held back for wind.
 """
 
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wattbook import stopping
 from wattbook.core import series, workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.hardware import heat_removal_w
-from wattbook.core.schedule import COMPLETED, REJECTED, Schedule, always_awake, outcome_table
+from wattbook.core.schedule import COMPLETED, OVERFULL, REJECTED, Schedule, always_awake, outcome_table
 from wattbook.core.workload import SLOT_S, Profiles
+from wattbook.engines import compiling, inspecting
+from wattbook.engines.event.views import NOTES
 from wattbook.engines.record import Policy
-from wattbook.engines.slot import following, slots
-from wattbook.engines.slot.slots import AHEAD, HIGH, LOW, MARGIN, Arrivals
-from wattbook.errors import InputError
+from wattbook.engines.slot import engine, interface
+from wattbook.engines.slot.interface import AHEAD, BLOCK, HIGH, LOW
+from wattbook.errors import InputError, PolicyError
 from wattbook.jit import kernel
 
 MAX_BOOKINGS = 1_000_000_000  # machines times the slots of the longest task
@@ -30,19 +30,18 @@ def schedule(
     cluster: Cluster,
     policy: Policy,
     *,
-    supply: pd.Series | None = None,
-    forecast: pd.DataFrame | None = None,
+    given: dict[str, pd.Series] | None = None,
+    forecast: dict[str, Any] | None = None,
     awake: str = "on-demand",
     seed: int = 0,
+    compiled: bool = True,
 ) -> Schedule:
-    """``original`` replays the `machine` column. ``cb`` and ``cp-a`` are clairvoyant; ``n-cp-a`` overbooks.
+    """Run the engine. A policy without functions replays the `machine` column. Nothing here is random.
 
-    ``cp-a`` knows the `supply` three hours ahead. ``n-cp-a`` has the `forecast`, by default persistence, and
-    the columns `estimate` and `use_estimate`. Wind runs one machine for each `machine_w`: by default its peak
-    power with cooling. Once the series has ended, nothing is held back, nor is a task that has waited
-    `max_delay_s`, a limit that the paper does not have. ``n-cp-a`` fills a machine's measured use up to
-    `buffer`. ``follow-wind`` goes by the forecast's first step and `use_estimate`. ``align-wind`` knows what
-    ``cp-a`` knows, but packs tasks, longest first, by when they end. Nothing here is random.
+    A clairvoyant policy knows the `given` supply three hours ahead. Another has its `forecast`, by default
+    persistence, and the columns `estimate` and `use_estimate`. Wind runs one machine for each `machine_w`: by default
+    its peak power with cooling. Once the series has ended, nothing is held back, nor is a task that has waited
+    `max_delay_s`.
     """
     _check(cluster, policy, awake)
     usage = workload.profiles(tasks)
@@ -52,20 +51,19 @@ def schedule(
     ready = np.maximum(workload.column(tasks, "submit", np.nan), workload.column(tasks, "release", 0))
     slot = np.ceil((ready - origin - _rounding(ready)) / SLOT_S).astype(np.int64)
 
-    packing = policy.rules["packing"]
-    if packing == "as logged":
-        server = _logged_machines(tasks, cluster.size)
+    if policy.functions:
+        supply, outlook = ((named or {}).get("supply") for named in (given, forecast))
+        wind = _green_machines(policy, cluster, supply, outlook, origin, int(slot.max(initial=0)))
+        latest = np.minimum(_latest_slots(tasks, policy, origin), len(wind))
+        server, slot = _pack(_as_told(tasks, policy, usage, slot, latest), cluster, policy, wind, compiled)
     else:
-        green = _green_machines(policy, cluster, supply, forecast, origin, int(slot.max(initial=0)))
-        latest = _latest_slots(tasks, policy, origin)
-        pack = _pack_by_margin if packing == "by margin" else _pack_first_fit
-        server, slot = pack(tasks, cluster, policy, usage, slot, latest, green)
+        server = _logged_machines(tasks, cluster.size)
 
-    overbooks = packing not in ("first fit", "aligned")
+    overbooks = not policy.foresees or bool(policy.users_functions())
     made = placed(tasks, usage, server, origin + SLOT_S * slot, overbooks, cluster)
     if awake == "always":
         made = replace(made, states=always_awake(cluster.size))
-    return replace(made, obeys=frozenset(["machine"])) if packing == "as logged" else made
+    return made if policy.functions else replace(made, obeys=frozenset(["machine"]))
 
 
 def _check(cluster: Cluster, policy: Policy, awake: object) -> None:
@@ -113,77 +111,95 @@ def _green_machines(
     last_slot: int,
 ) -> np.ndarray:
     """For each slot, how many machines the wind is expected to keep running for 1 to `AHEAD` slots."""
-    if "wind" not in policy.rules:
+    if "supply" not in policy.sees:
         return np.zeros((0, AHEAD), np.int32)
     hardware = cluster.hardware()
     peak_w = hardware.servers[0].peak_w
     machine_w = policy.settings["machine_w"] or peak_w + heat_removal_w(peak_w, hardware.plant)
-    predicted = policy.rules["wind"] == "forecast"
-    watts = _outlook(supply, forecast, predicted, origin, origin + SLOT_S * last_slot)
+    watts = _outlook(supply, forecast, not policy.foresees, origin, origin + SLOT_S * last_slot)
     return np.minimum(np.minimum.accumulate(watts, axis=1) // machine_w, cluster.size).astype(np.int32)
 
 
-def _bookings(layers: int, machines: int, longest: int) -> np.ndarray:
-    """Room to book each machine's use, as far ahead as the longest task reaches."""
-    if machines * longest > MAX_BOOKINGS:
-        raise InputError(
-            f"{machines:,} machines and a task of {longest:,} slots are over the limit of "
-            f"{MAX_BOOKINGS:,} machine slots"
-        )
-    return np.zeros((layers, machines, longest + MARGIN + 1))
+def _as_told(
+    tasks: pd.DataFrame, policy: Policy, usage: Profiles, slot: np.ndarray, latest: np.ndarray
+) -> engine.Tasks:
+    """The tasks with their true use and length for a clairvoyant policy, and otherwise with the predictions it reads."""
+    latency = workload.column(tasks, "latency", HIGH).clip(LOW, HIGH).astype(np.int8)
+    if policy.foresees:
+        slots = np.diff(usage.offsets)
+        use = np.zeros(len(tasks))
+        use[slots > 0] = usage.values[usage.offsets[:-1][slots > 0]]
+    else:
+        estimate = workload.column(tasks, "estimate" if "estimate" in policy.reads else "", 0)
+        slots = np.ceil(estimate / SLOT_S).clip(1, 1e5).astype(np.int64)
+        use = workload.column(tasks, "use_estimate", np.nan).clip(0)
+    latest = np.where(latency == LOW, latest.clip(0), 0).astype(np.int64)
+    return engine.Tasks(slot, latest, latency, use, slots, usage)
 
 
-def _pack_first_fit(
-    tasks: pd.DataFrame,
-    cluster: Cluster,
-    policy: Policy,
-    usage: Profiles,
-    slot: np.ndarray,
-    latest: np.ndarray,
-    green: np.ndarray,
+def _queues(tasks: engine.Tasks, policy: Policy, cores: float) -> engine.Queues:
+    """The tasks in the policy's order. One that is known to fit on no machine is left out, and so rejected."""
+    offsets, values = tasks.usage[:2]
+    wanted = np.diff(offsets) > 0
+    if policy.foresees and values.max(initial=0) > cores:
+        wanted[np.searchsorted(offsets, np.flatnonzero(values > cores), "right") - 1] = False
+    queue, rank = policy.rules["order"](tasks.latency.astype(np.int64), tasks.slots)
+    key = (queue * (tasks.slot.max(initial=0) + 1) + tasks.slot) * (rank.max(initial=0) + 1) + rank
+    order = np.flatnonzero(wanted)[np.argsort(key[wanted], kind="stable")]
+    firsts = np.searchsorted(queue[order], np.arange(queue.max(initial=0) + 2))
+    due = np.full(len(firsts) - 1, engine.NEVER)
+    return engine.Queues(order, firsts, firsts[:-1].copy(), order.copy(), firsts[:-1].copy(), due)
+
+
+def _pack(
+    tasks: engine.Tasks, cluster: Cluster, policy: Policy, wind: np.ndarray, compiled: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each task's machine, or -1, and its starting slot, by the kernel in `slots`."""
-    predicted = policy.rules["packing"] == "predicted"
-    aligned = policy.rules["packing"] == "aligned"
+    """Each task's machine, or -1, and its starting slot."""
+    compiling.check(policy, interface.FIELDS, ["expected"])
+    size = cluster.size
     cores = float(cluster.servers[0].cores)
-    buffer = float(policy.settings.get("buffer", 1.0))
-    arrivals = _arrivals(tasks, usage, slot, predicted, aligned, cores, buffer)
-    longest = max(np.diff(usage.offsets).max(initial=0), arrivals.slots.max(initial=0))
-    booked = _bookings(2 if predicted else 1, cluster.size, int(longest))
-    server = np.full(len(tasks), -1)
-    start = slot.copy()
-    rules = green, predicted, aligned, cores, buffer, latest
-    stopping.run(partial(slots.place, arrivals, usage, *rules, booked, server, start))
-    return server, start
-
-
-def _pack_by_margin(
-    tasks: pd.DataFrame,
-    cluster: Cluster,
-    policy: Policy,
-    usage: Profiles,
-    slot: np.ndarray,
-    latest: np.ndarray,
-    green: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same, by the kernel in `following`."""
-    level = workload.column(tasks, "latency", HIGH).clip(LOW, HIGH)
-    lengths = np.diff(usage.offsets)
-    latest = np.where(level == LOW, np.minimum(latest, len(green)), 0)
-    latest = np.maximum(slot, latest).astype(np.int64)
-    wanted = np.flatnonzero(lengths > 0)
-    order = wanted[np.lexsort((-level[wanted], slot[wanted]))]
-    measured = _bookings(2, cluster.size, int(lengths.max(initial=0)))
-    server = np.full(len(tasks), -1)
-    start = slot.copy()
-    known = (
-        workload.column(tasks, "use_estimate", np.nan),
-        usage,
-        green[:, 0].copy(),
-        cluster.servers[0].cores,
+    longest = int(max(np.diff(tasks.usage.offsets).max(initial=0), tasks.slots.max(initial=0)))
+    if size * longest > MAX_BOOKINGS:
+        raise InputError(
+            f"{size:,} machines and a task of {longest:,} slots are over the limit of {MAX_BOOKINGS:,} machine slots"
+        )
+    width = longest + engine.MARGIN + 1
+    fields = inspecting.fields_read(list(policy.functions.values()))
+    books = engine.Books(
+        offer=np.zeros(1, interface.TASK).view(np.recarray),
+        lag=0 if policy.foresees else 1,
+        use=np.zeros((size, width)),
+        squares=np.zeros((size if "measured_squares" in fields else 0, width)),
+        booked=np.zeros((size if fields & {"booked", "high"} else 0, width)),
+        busy_until=np.zeros(size, np.int64),
+        high_until=np.zeros(size, np.int64),
+        wind=np.ascontiguousarray(wind),
+        server=np.full(len(tasks.slot), -1),
+        start=tasks.slot.copy(),
     )
-    stopping.run(partial(following.place, order, slot, latest, *known, measured, server, start))
-    return server, start
+    truth = slice(None) if policy.foresees else slice(0)
+    blocks = size // BLOCK + 1
+    state = interface.State(
+        cores=cores,
+        full=cores * (1 + OVERFULL / 2),
+        wind=np.zeros(AHEAD, np.int64),
+        tally=np.zeros(1, interface.TALLY).view(np.recarray),
+        notes=np.zeros(NOTES),
+        settings=np.array(list(policy.numbers().values()), float),
+        room=np.full(blocks * BLOCK, -np.inf),
+        ceilings=np.zeros(blocks),
+        high=np.zeros((1, width), np.int64),
+        ahead=books.use[truth],
+        offsets=tasks.usage.offsets[truth],
+        profiles=tasks.usage.values[truth],
+    )
+    state.tally["arguments"] = compiling.arguments_of(policy)
+    machines = np.zeros(size, interface.MACHINE).view(np.recarray)
+    machines.number = np.arange(size)
+    arguments = tasks, _queues(tasks, policy, cores), machines, state, books
+    if compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS) == engine.STALLED:
+        raise PolicyError(f"policy {policy.name} left tasks waiting for ever, though every machine is empty")
+    return books.server, books.start
 
 
 def _outlook(
@@ -203,6 +219,10 @@ def _outlook(
         from wattbook.forecast import persistence
 
         forecast = persistence(supply)
+    if not isinstance(forecast, pd.DataFrame):
+        raise InputError(
+            "the wind policies take their forecast as a table by horizon, as wb.forecast makes it"
+        )
     issued, _ = series.steps(forecast.iloc[:, 0])
     series.over(forecast.iloc[:, 0].rename("forecast"), min(origin + 2 * SLOT_S, last), last)
     times = origin + SLOT_S * np.arange((issued[-1] - origin) // SLOT_S)
@@ -211,33 +231,6 @@ def _outlook(
         max=forecast.shape[1] - 1
     )
     return np.nan_to_num(forecast.to_numpy(float))[latest][:, horizon] * (latest >= 0)[:, None]
-
-
-def _arrivals(
-    tasks: pd.DataFrame,
-    usage: Profiles,
-    slot: np.ndarray,
-    predicted: bool,
-    aligned: bool,
-    cores: float,
-    buffer: float,
-) -> Arrivals:
-    lengths = np.diff(usage.offsets)
-    wanted = lengths > 0
-    if not predicted and usage.values.max(initial=0) > cores:  # such a task fits nowhere, and is rejected
-        wanted[np.searchsorted(usage.offsets, np.flatnonzero(usage.values > cores), "right") - 1] = False
-    level = workload.column(tasks, "latency", HIGH).clip(LOW, HIGH).astype(np.int64)
-    rank = level * (slot.max(initial=0) + 1) + slot
-    if aligned:  # longest first
-        rank = rank * (lengths.max(initial=0) + 1) - lengths
-    order = np.flatnonzero(wanted)[np.argsort(rank[wanted], kind="stable")]
-    firsts = np.searchsorted(level[order], np.arange(HIGH + 2))
-    if not predicted:
-        return Arrivals(order, firsts, slot, lengths, np.zeros(0))
-    lengths = np.ceil(workload.column(tasks, "estimate", np.nan) / SLOT_S).clip(1, 1e5).astype(np.int64)
-    return Arrivals(
-        order, firsts, slot, lengths, workload.column(tasks, "use_estimate", np.nan).clip(0, buffer * cores)
-    )
 
 
 def placed(

@@ -1,0 +1,232 @@
+"""The deadline engine: each task of a job goes where it adds the least energy, and a job runs whole or not at all."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from wattbook.core.hardware import Record, Records
+from wattbook.dvs import ROUNDING
+from wattbook.engines.deadline.processors import (
+    LATE_S,
+    Levels,
+    Pace,
+    copy,
+    energy_to_finish,
+    insert,
+    least_energy,
+    mix,
+    pace_of,
+    work_off,
+)
+from wattbook.engines.event.views import record
+from wattbook.jit import inlined
+from wattbook.stopping import stop_if_asked
+
+ROW = record({"task": int, "server": int, "start": float, "end": float, "cores": float, "speed": float})
+# What the search needs to know of a processor, for tasks with the deadline in hand: its `room`, the `energy` to finish
+# its tasks, and the work that is due by that deadline and after it, with what the floors under their energy need.
+SURVEY = record(dict.fromkeys(["room", "energy", "early", "late", "per_s", "late_floor"], float))
+NOWHERE = -1
+TOO_DEEP = -2
+
+
+class Jobs(NamedTuple):
+    """Job j has the tasks from `firsts[j]` up to `firsts[j + 1]`, in the order in which they are placed.
+
+    A job may add at most `per_work` energy for each unit of its work, plus `per_job` for each of the mean job's so far.
+    """
+
+    number: np.ndarray
+    firsts: np.ndarray
+    submit: np.ndarray
+    work: np.ndarray
+    due: np.ndarray
+    per_work: float
+    per_job: float
+
+
+class Books(NamedTuple):
+    """`held` has a row of tasks for each processor, as of its last event at `since`.
+
+    A job is tried on `trial`, a copy brought up to date. Only the processors of an accepted job are copied back, so a
+    rejected job leaves no trace. `spare` is a row to compute in. `written[0]` counts the `rows`, even beyond their end.
+    """
+
+    held: Records
+    held_sizes: np.ndarray
+    since: np.ndarray
+    trial: Records
+    trial_sizes: np.ndarray
+    spare: Records
+    surveys: Records
+    rows: Records
+    written: np.ndarray
+    accepted: np.ndarray
+
+
+@inlined
+def run(room: Callable, speed: Callable, share: Callable, arguments: tuple[Jobs, Levels, Books]) -> int:
+    """Returns the number of rows, or `TOO_DEEP` if a processor's tasks outgrew their row."""
+    jobs, levels, books = arguments
+    offered_work = 0.0
+    for job in range(len(jobs.firsts) - 1):
+        stop_if_asked()
+        members = range(jobs.firsts[job], jobs.firsts[job + 1])
+        now = jobs.submit[jobs.firsts[job]]
+        due = jobs.due[jobs.firsts[job]]
+        for k in range(len(books.since)):
+            _catch_up(speed, share, k, now, levels, books)
+            _survey(room, speed, share, k, now, due, levels, books)
+        for t in members:
+            offered_work += jobs.work[t]
+
+        excess = -jobs.per_job * offered_work / (job + 1)  # the energy that the job adds, less what it may
+        k = 0
+        for t in members:
+            stop_if_asked()
+            if jobs.work[t] == 0:
+                continue
+            k = _cheapest(speed, share, now, jobs.work[t], due, levels, books)
+            if k == NOWHERE:
+                break
+            books.trial_sizes[k] = insert(
+                books.trial[k], books.trial_sizes[k], jobs.work[t], due, jobs.number[t]
+            )
+            if books.trial_sizes[k] == len(books.spare):
+                return TOO_DEEP
+            excess -= books.surveys[k].energy + jobs.per_work * jobs.work[t]
+            _survey(room, speed, share, k, now, due, levels, books)
+            excess += books.surveys[k].energy
+        if k == NOWHERE or excess > 0:
+            continue
+        for t in members:
+            books.accepted[jobs.number[t]] = True
+        _accept(speed, share, now, levels, books)
+    for k in range(len(books.since)):
+        _catch_up(speed, share, k, np.inf, levels, books)
+    return books.written[0]
+
+
+@inlined
+def _catch_up(speed: Callable, share: Callable, k: int, now: float, levels: Levels, books: Books) -> None:
+    """Finish the tasks of processor k that end by now, and copy the others to `trial` as they stand now."""
+    books.trial_sizes[k] = 0
+    while books.held_sizes[k]:
+        tasks = books.held[k, : books.held_sizes[k]]
+        since = books.since[k]
+        pace = pace_of(speed, share, tasks, since, levels)
+        if since + pace.seconds * (1 - ROUNDING) > now:
+            books.trial_sizes[k] = copy(tasks, books.trial[k])
+            for task in books.trial[k, : len(tasks)]:
+                task.work -= pace.work_per_weight * task.weight * (now - since) / pace.seconds
+            return
+        end = min(since + pace.seconds, now)
+        if since <= tasks[0].due < end <= tasks[0].due + LATE_S:
+            end = tasks[0].due
+        _write_rows(k, pace, end, levels, books)
+        finished = work_off(tasks, pace.work_per_weight)
+        books.held_sizes[k] = copy(tasks[finished:], books.held[k])
+        books.since[k] = end
+
+
+@inlined
+def _accept(speed: Callable, share: Callable, now: float, levels: Levels, books: Books) -> None:
+    """Keep the trial of each processor that gained a task."""
+    for k in range(len(books.since)):
+        size = books.held_sizes[k]
+        if books.trial_sizes[k] > size:
+            if size:
+                pace = pace_of(speed, share, books.held[k, :size], books.since[k], levels)
+                _write_rows(k, pace, now, levels, books)
+            books.held_sizes[k] = copy(books.trial[k, : books.trial_sizes[k]], books.held[k])
+            books.since[k] = now
+
+
+@inlined
+def _write_rows(k: int, pace: Pace, end: float, levels: Levels, books: Books) -> None:
+    """Write what a processor did since its last event. A mix of two levels is written as a stretch on each."""
+    start = books.since[k]
+    level, below = mix(pace.speed, levels)
+    switch = end - below * (end - start)
+    for begin, stop, used in ((start, switch, level), (switch, end, level - 1)):
+        for task in books.held[k, : books.held_sizes[k]]:
+            if stop > begin and task.weight > 0:
+                if books.written[0] < len(books.rows):
+                    row = books.rows[books.written[0]]
+                    row.task = task.number
+                    row.server = k
+                    row.start = begin
+                    row.end = stop
+                    row.cores = task.weight / pace.weights
+                    row.speed = levels.speeds[used]
+                books.written[0] += 1
+
+
+@inlined
+def _survey(
+    room: Callable,
+    speed: Callable,
+    share: Callable,
+    k: int,
+    now: float,
+    due: float,
+    levels: Levels,
+    books: Books,
+) -> None:
+    tasks = books.trial[k, : books.trial_sizes[k]]
+    survey = books.surveys[k]
+    if len(tasks) and tasks[0].due < now - LATE_S:  # a policy has let it fall behind, and no test holds there
+        survey.room = 0.0
+    else:
+        survey.room = room(tasks, now, due, levels.speeds[-1] * (1 + ROUNDING))
+    early = late = 0.0
+    latest = due
+    for task in tasks:
+        early += task.work if task.due <= due else 0.0
+        late += task.work if task.due > due else 0.0
+        latest = max(latest, task.due)
+    survey.early = early
+    survey.late = late
+    survey.per_s = 1 / max(latest - now, 1e-9)
+    survey.late_floor = least_energy(late, 1 / max(latest - due, 1e-9), levels)
+    if len(levels.speeds) > 1:
+        size = copy(tasks, books.spare)
+        survey.energy = energy_to_finish(speed, share, books.spare[:size], now, levels)
+
+
+@inlined
+def _least_added(survey: Record, work: float, per_s: float, levels: Levels) -> float:
+    """A floor under the energy that a task adds: power is convex, so the evenest speed allowed is cheapest."""
+    early = survey.early + work
+    total = early + survey.late
+    even = least_energy(total, survey.per_s, levels)
+    stepped = least_energy(early, per_s, levels) + survey.late_floor
+    return (stepped if early * per_s > total * survey.per_s else even) - survey.energy
+
+
+@inlined
+def _cheapest(
+    speed: Callable, share: Callable, now: float, work: float, due: float, levels: Levels, books: Books
+) -> int:
+    """The processor that can take a task for the least added energy, or `NOWHERE`."""
+    best = NOWHERE
+    least = np.inf
+    tried_idle = False
+    per_s = 1 / max(due - now, 1e-9)
+    for k in range(len(books.surveys)):
+        survey = books.surveys[k]
+        size = books.trial_sizes[k]
+        hopeless = (work > survey.room) | (_least_added(survey, work, per_s, levels) >= least)
+        if hopeless | (tried_idle & (size == 0)):
+            continue
+        if len(levels.speeds) == 1:  # every processor would add the same energy
+            return k
+        copy(books.trial[k, :size], books.spare)
+        insert(books.spare, size, work, due, -1)
+        added = energy_to_finish(speed, share, books.spare[: size + 1], now, levels) - survey.energy
+        if added < least - 1e-9 * work * levels.costs[0]:
+            best = k
+            least = added
+        tried_idle |= size == 0
+    return best

@@ -1,0 +1,142 @@
+"""The policy's functions in the form that the event engine calls.
+
+They reach the engine as pointers with fixed signatures, so a new policy compiles only itself.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from numbers import Real
+from typing import Any
+
+import numba
+import numpy as np
+
+from wattbook.engines import compiling, inspecting
+from wattbook.engines.event import engine
+from wattbook.engines.event.interface import NO_ANSWER
+from wattbook.engines.record import QUESTIONS, Policy
+from wattbook.errors import PolicyError
+from wattbook.jit import kernel
+
+ANSWERS = {
+    "choose": "a server's number or wb.WAIT",
+    "when": "a time",
+    "how_fast": "a speed",
+    "how_many": "a number of servers",
+}
+_users: dict[tuple, Any] = {}
+_engines: dict[tuple, tuple[Callable, dict[str, Any]]] = {}
+
+
+def wrong_answer(policy: Policy, question: str, found: str) -> PolicyError:
+    subject = f"policy {policy.name}" if question == "choose" else f"the {question} of policy {policy.name}"
+    return PolicyError(f"{subject} must return {ANSWERS[question]} on every path, not {found}")
+
+
+def compiled_engine(policy: Policy, arguments: tuple, asks_all: bool) -> Callable[..., int]:
+    """`engine.run` with this policy's `choose`, or all its functions, for arguments of the same types as these."""
+    kinds = tuple(map(type, arguments))  # these settle every array's type, which takes long to work out
+    if kinds not in _engines:
+        _engines[kinds] = _engine(arguments, asks_all)
+    entry, signatures = _engines[kinds]
+    functions = [
+        _compiled(policy, question, signatures[question]) if question in signatures else None
+        for question in QUESTIONS["event"]
+    ]
+    return partial(entry, *functions)
+
+
+def python_engine(policy: Policy) -> Callable[..., int]:
+    """`engine.run` with this policy's functions, all as plain Python."""
+    functions: list[Any] = [
+        partial(_checked, policy, question, compiling.as_python(policy, question))
+        if question in policy.functions
+        else engine.DEFAULTS[question]
+        for question in QUESTIONS["event"]
+    ]
+    return partial(engine.run, *functions)
+
+
+def _engine(arguments: tuple, asks_all: bool) -> tuple[Callable, dict[str, Any]]:
+    """The compiled engine's entry point, and the signature that it wants of each function."""
+    tasks, *others, fleet, books = map(numba.typeof, arguments)
+    # A column may be whole or one value repeated. Any stride is accepted, so that one engine serves both.
+    columns = [column.copy(layout="A") for column in tasks]
+    tasks = numba.types.BaseTuple.from_types(columns, tasks.instance_class)
+    task = books.types[0].dtype
+    servers, state = fleet.types[:2]
+    signatures = {"choose": numba.int64(task, servers, state)}
+    if asks_all:
+        tick = others[-1].types[0].dtype
+        signatures["when"] = numba.float64(task, state)
+        signatures["how_fast"] = numba.float64(task, servers.dtype, state)
+        signatures["how_many"] = numba.float64(tick, servers, state)
+    pointers = [
+        numba.types.FunctionType(signatures[question]) if question in signatures else numba.none
+        for question in QUESTIONS["event"]
+    ]
+    (overload,) = _library(engine.run, (*pointers, tasks, *others, fleet, books)).overloads.values()
+    return overload.entry_point, signatures
+
+
+@cache
+def _library(function: Callable, signature: Any, makes_arrays: bool = False) -> Any:
+    # Only code that makes arrays needs to count references, which for a dozen arrays per event would double its time.
+    return kernel(function, signature, _nrt=makes_arrays)
+
+
+def _compiled(policy: Policy, question: str, signature: Any) -> Any:
+    function = policy.functions.get(question) or engine.DEFAULTS[question]
+    if inspecting.is_built_in(function):
+        makes_arrays = "zeros" in inspecting.attributes_in(function)
+        return _library(compiling.built_in(function, "event", question), signature, makes_arrays)
+    key = question, compiling.key_of(policy, question)
+    if key not in _users:
+        try:
+            _users[key] = compiling.first_that_compiles(partial(_build, policy, question, signature))
+        except compiling.NotCompilable as reason:
+            _users[key] = str(reason)  # so that the next run does not spend seconds to find the same
+    if isinstance(_users[key], str):
+        raise compiling.NotCompilable(_users[key])
+    return _users[key]
+
+
+def _build(policy: Policy, question: str, signature: Any, **options: Any) -> Any:
+    """A user's function compiled to exactly this signature."""
+    function = compiling.users(policy, question, **options)
+    function.compile(signature.args)
+    returned = function.nopython_signatures[0].return_type
+    if returned != signature.return_type:
+        number = getattr(returned, "type", returned)  # that within an optional type
+        allowed = numba.types.Integer if question == "choose" else numba.types.Integer | numba.types.Float
+        if not isinstance(number, allowed):
+            raise compiling.NotCompilable(f"its {question} does not always return {ANSWERS[question]}")
+        function = numba.njit(signature, nogil=True, **options)(_without_none(function, question))
+    function.disable_compile()
+    return function
+
+
+def _without_none(function: Callable, question: str) -> Callable:
+    nothing = NO_ANSWER if question == "choose" else np.nan
+
+    def of_two(subject: Any, state: Any) -> Any:
+        answer = function(subject, state)
+        return nothing if answer is None else answer + 0
+
+    def of_three(subject: Any, servers: Any, state: Any) -> Any:
+        answer = function(subject, servers, state)
+        return nothing if answer is None else answer + 0
+
+    return of_two if question == "when" else of_three
+
+
+def _checked(policy: Policy, question: str, function: Callable, *arguments: Any) -> Any:
+    """The answer of an uncompiled function, as a compiled one would give it."""
+    answer = function(*arguments)
+    if answer is None:
+        return NO_ANSWER if question == "choose" else np.nan
+    if isinstance(answer, np.void):
+        raise wrong_answer(policy, question, "the server itself; its number is server.number")
+    if isinstance(answer, bool) or not isinstance(answer, int | np.integer if question == "choose" else Real):
+        raise wrong_answer(policy, question, f"{answer!r:.60}")
+    return int(answer) if question == "choose" else float(answer)

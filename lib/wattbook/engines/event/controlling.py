@@ -1,0 +1,203 @@
+"""Asking `when`, `how_fast` and `how_many`. A policy that answers only `choose` runs without any of this."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from wattbook import dvs
+from wattbook.core.cluster import Cluster
+from wattbook.engines.event import heap
+from wattbook.engines.event.books import (
+    CHOOSE,
+    CHOSEN,
+    FULL,
+    HELD_FOR_EVER,
+    HOW_FAST,
+    HOW_MANY,
+    NO_NUMBER,
+    PAUSED,
+    STALLED,
+    WAITS,
+    WHEN,
+    Books,
+    Tasks,
+)
+from wattbook.engines.event.fleet import Fleet, follow
+from wattbook.engines.event.heap import Heap
+from wattbook.engines.event.interface import State
+from wattbook.engines.event.signals import publish
+from wattbook.engines.event.views import TICK, record
+from wattbook.jit import inlined, jitable
+
+MAX_ASKS = 100_000  # of `when` about one task that has no limit: over two months, once a minute
+PATIENCE_S = (
+    7 * 86400.0
+)  # how long `how_many` may leave tasks waiting while nothing runs and nothing more will come
+# `last_busy` is the latest tick at which a task was running or still to come, and `told` counts the news published.
+TIMER = record({"next_tick": float, "pause_at": float, "last_busy": float, "told": int})
+
+
+class Control(NamedTuple):
+    """The books of the three further questions.
+
+    `held` has the tasks that wait outside the queue, by time, and `due` those to ask about now, by number.
+    ``speeds[kind]`` are the levels of a kind of server, relative to its top speed, and ``loads[kind]`` a core's power
+    above idle at each, relative to that at the top. `levels` is the one chosen for each part of the task on offer.
+    """
+
+    tick: np.recarray
+    timer: np.recarray
+    news: np.recarray
+    held: Heap
+    due: Heap
+    asked: np.ndarray
+    speeds: np.ndarray
+    loads: np.ndarray
+    levels: np.ndarray
+    relief: np.ndarray  # of each placement, as in `views.SERVER`
+
+
+def prepare(
+    cluster: Cluster, tasks: int, rows: int, news: np.recarray, origin: float, control_s: float
+) -> Control:
+    """`control_s` is the time between ticks, or inf for none."""
+    points = [kind.operating_points() for kind in cluster.servers]
+    speeds = np.ones((len(points), max(len(own) for own, _ in points)))
+    loads = np.ones_like(speeds)
+    for kind, (own, costs) in enumerate(points):
+        speeds[kind, : len(own)] = own / own[-1]
+        loads[kind, : len(own)] = costs * own / own[-1]
+    tick = np.zeros(1, TICK).view(np.recarray)
+    tick.step_s = control_s
+    first_tick = origin if control_s < np.inf else np.inf
+    return Control(
+        tick=tick,
+        timer=np.array([(first_tick, np.inf, origin, 0)], TIMER).view(np.recarray),
+        news=news,
+        held=heap.empty(tasks),
+        due=heap.empty(tasks),
+        asked=np.zeros(tasks, np.int32),
+        speeds=speeds,
+        loads=loads,
+        levels=np.zeros(cluster.size, np.int64),
+        relief=np.empty(rows),
+    )
+
+
+@inlined
+def tell_news(now: float, control: Control, state: State) -> None:
+    """Let the policy know the readings and forecasts that have come out by now."""
+    timer = control.timer[0]
+    while timer.told < len(control.news) and control.news[timer.told].time <= now:
+        item = control.news[timer.told]
+        publish(item, (state.carbon, state.price, state.supply)[item.signal])
+        timer.told += 1
+
+
+@inlined
+def gather(now: float, tasks: Tasks, control: Control, books: Books) -> None:
+    """Make due the tasks that are released now, and those that were held until now."""
+    progress = books.progress[0]
+    while progress.released < len(tasks.release) and tasks.release[progress.released] <= now:
+        t = tasks.arrivals[progress.released]
+        heap.push(control.due, t, t)
+        progress.released += 1
+    while heap.first(control.held) <= now:
+        t = heap.pop(control.held)
+        heap.push(control.due, t, t)
+
+
+@inlined
+def ask_when(when: Callable, control: Control, state: State, books: Books) -> int:
+    """`CHOSEN` if the task on offer joins the queue now, or `WAITS` if it is held."""
+    offer = books.offer[0]
+    if offer.now < offer.latest:
+        offer.asked = control.asked[offer.number]
+        control.asked[offer.number] += 1
+        books.progress[0].asking = WHEN
+        time = when(offer, state)
+        if np.isnan(time):
+            return NO_NUMBER
+        books.progress[0].asking = CHOOSE
+        if time > offer.now:
+            if offer.latest == np.inf and (time == np.inf or offer.asked >= MAX_ASKS):
+                return HELD_FOR_EVER
+            heap.push(control.held, min(time, offer.latest), offer.number)
+            return WAITS
+    tick = control.tick[0]
+    tick.arrivals += 1
+    tick.arrived_cores += offer.cores * offer.parts
+    tick.arrived_work += offer.cores * offer.parts * offer.estimate
+    tick.waiting_cores += offer.cores * offer.parts
+    return CHOSEN
+
+
+@inlined
+def ask_how_fast(how_fast: Callable, control: Control, fleet: Fleet, books: Books) -> int:
+    """Find a level for each part of the task on offer, on the servers that were chosen."""
+    offer = books.offer[0]
+    progress = books.progress[0]
+    progress.asking = HOW_FAST
+    for part in range(offer.parts):
+        progress.server = books.chosen[part]
+        server = fleet.servers[progress.server]
+        speed = how_fast(offer, server, fleet.state)
+        if np.isnan(speed):
+            return NO_NUMBER
+        control.levels[part] = dvs.lowest_level(min(speed, 1.0), control.speeds[server.kind])
+    progress.asking = CHOOSE
+    return CHOSEN
+
+
+@jitable
+def ask_how_many(
+    how_many: Callable, now: float, has_work: bool, control: Control, fleet: Fleet, books: Books
+) -> int:
+    """Take a tick. Nothing has changed if this returns `PAUSED` or `FULL`, so the engine can take it again.
+
+    `has_work` is whether any task is running or still to come.
+    """
+    tick = control.tick[0]
+    timer = control.timer[0]
+    progress = books.progress[0]
+    _measure(now, control, fleet.state, books)
+    if now >= timer.pause_at:
+        return PAUSED
+    if fleet.wakings[0] + len(fleet.servers) > len(fleet.stints):
+        return FULL
+    if has_work:
+        timer.last_busy = now
+    if tick.waiting and now - timer.last_busy > max(PATIENCE_S, 100 * tick.step_s):
+        progress.asking = HOW_MANY
+        return STALLED
+
+    progress.asking = HOW_MANY
+    answer = how_many(tick, fleet.servers, fleet.state)
+    if np.isnan(answer):
+        return NO_NUMBER
+    progress.asking = CHOOSE
+    count = int(np.ceil(min(max(answer, 0.0), len(fleet.servers)) - 1e-9))
+    since = now if tick.number else -np.inf  # the first answer holds from the outset, as a first pattern does
+    follow(fleet, progress.planned, count, since, books.running)
+    progress.planned = tick.wanted = count
+
+    tick.number += 1
+    tick.arrivals = tick.rejected = 0
+    tick.arrived_cores = tick.arrived_work = 0.0
+    timer.next_tick = fleet.state.origin + tick.number * tick.step_s
+    return CHOSEN
+
+
+@inlined
+def _measure(now: float, control: Control, state: State, books: Books) -> None:
+    tick = control.tick[0]
+    tick.now = now
+    tick.waiting = heap.size(books.queue)
+    tick.held = heap.size(control.held)
+    tick.awake = state.tally[0].awake
+    if not tick.waiting:
+        tick.waiting_cores = 0.0  # sheds the rounding of a running sum
+    tick.busy_cores = 0.0
+    for module in state.modules:
+        tick.busy_cores += module.busy_cores

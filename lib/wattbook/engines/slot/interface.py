@@ -1,0 +1,183 @@
+"""What a policy of the slot engine sees, and the searches that it can call.
+
+Time moves in slots of five minutes, and CPU is the only resource. In each slot the engine asks
+``choose(task, machines, state)`` about every waiting task. The answer is a machine's number, or one of:
+
+WAIT
+    Ask again in the next slot.
+WAIT_ALL
+    The same, and so it would be for every task in this queue that may wait. The engine can then skip them.
+LATER
+    Ask again in this slot, after the other tasks of this queue, with ``task.again`` set.
+
+``room(machine, state)`` says how many more cores a machine can be expected to hold, and `next_with_room` goes by it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wattbook.core.hardware import Record
+from wattbook.engines.compiling import MAX_PARAMETERS
+from wattbook.engines.event.views import record
+from wattbook.jit import inlined
+
+WAIT, WAIT_ALL, LATER = -1, -2, -3
+LOW, MEDIUM, HIGH = range(3)  # the latency classes
+AHEAD = 36  # slots for which the wind is looked at: three hours
+BLOCK = 32  # machines that share a ceiling on their room, so that a search can skip them together
+
+
+class Task:
+    """The task on offer.
+
+    Attributes
+    ----------
+    number, latency
+        Its row in the workload, and its class: `LOW`, `MEDIUM` or `HIGH`.
+    may_wait
+        Whether it is of the low class, within `max_delay_s` and its deadline, and there is wind to wait for.
+    use, slots
+        Its cores and its length as predicted. A clairvoyant policy gets its true use in its first slot, and its true length.
+    expected
+        Yours to change: the cores that the engine adds to its machine's `use` and `booked`. It starts as `use`.
+    again
+        Whether the answer for it in this slot was `LATER`.
+    """
+
+    use: float
+    expected: float
+    number: int
+    latency: int
+    slots: int
+    may_wait: bool
+    again: bool
+
+
+class Machine:
+    """One machine, as ``machines[m]``.
+
+    Attributes
+    ----------
+    use
+        What its running tasks used in the slot before, plus what is expected of those placed in this one.
+        A clairvoyant policy gets the true use in this slot.
+    measured_squares, expected_squares
+        The sums of the squares of those two kinds of term.
+    booked
+        What is expected of the tasks that, by their predicted lengths, are on it now.
+    busy
+        Whether it runs any task.
+    busy_for
+        For a clairvoyant policy, the slots until its last task ends.
+    """
+
+    use: float
+    measured_squares: float
+    expected_squares: float
+    booked: float
+    number: int
+    busy_for: int
+    busy: bool
+
+
+TASK = record(Task.__annotations__)
+# `tight_slot` is the slot that last refused a task, and `tight_use` the use then. It is likely to refuse the next too.
+MACHINE = record(Machine.__annotations__, [("tight_use", "f8"), ("tight_slot", "i8")])
+TALLY = np.dtype(
+    (
+        np.record,
+        [
+            *((name, "i8") for name in ("now", "at", "running", "running_before", "used")),
+            ("arguments", "f8", (2, MAX_PARAMETERS)),
+        ],
+    )
+)
+FIELDS = [name for kind in (TASK, MACHINE, TALLY) for name in kind.names or ()]
+
+
+class State(NamedTuple):
+    """The cluster beyond its machines.
+
+    Attributes
+    ----------
+    cores, full
+        The cores of each machine, and the same with a margin for rounding.
+    wind
+        ``wind[k]`` is how many machines the wind is expected to keep running for the next k + 1 slots.
+    tally
+        ``tally[0]`` has the slot `now`, the machines `running`, and those `running_before` this slot's tasks were placed.
+    notes
+        64 floats of your own.
+
+    The other fields serve the helpers. `ahead` and `profiles` are empty unless the policy is clairvoyant.
+    """
+
+    cores: float
+    full: float
+    wind: np.ndarray
+    tally: np.recarray
+    notes: np.ndarray
+    settings: np.ndarray
+    room: np.ndarray
+    ceilings: np.ndarray
+    high: np.ndarray
+    ahead: np.ndarray
+    offsets: np.ndarray
+    profiles: np.ndarray
+
+
+@inlined
+def next_with_room(first: int, stop: int, cores: float, state: State) -> int:
+    """The lowest machine from `first` up to `stop` with `room` for so many cores, or `WAIT`."""
+    room = state.room
+    stop = min(stop, state.tally[0].used + 1)  # the machines that have never been used are all alike
+    m = first
+    while m < stop:
+        block = m // BLOCK
+        if cores <= state.ceilings[block]:
+            for other in range(m, (block + 1) * BLOCK):
+                if cores <= room[other]:
+                    return other if other < stop else WAIT
+            if m % BLOCK == 0:  # the whole block was searched in vain, so lower its ceiling
+                most = room[m]
+                for other in range(m, m + BLOCK):
+                    most = max(most, room[other])
+                state.ceilings[block] = most
+        m = (block + 1) * BLOCK
+    return WAIT
+
+
+@inlined
+def fits_throughout(task: Record, machine: Record, state: State) -> bool:
+    """Whether the task's true use fits on the machine in every later slot of its run."""
+    if not len(state.profiles):
+        raise ValueError("only a clairvoyant policy, such as cb, knows the use of its tasks")
+    tally = state.tally[0]
+    first = state.offsets[task.number]
+    i = machine.tight_slot - tally.now
+    if 0 < i < task.slots and machine.tight_use + state.profiles[first + i] > state.full:
+        return False
+    for i in range(1, task.slots):
+        use = state.ahead[machine.number, tally.at + i]
+        if use + state.profiles[first + i] > state.full:
+            machine.tight_slot = tally.now + i
+            machine.tight_use = use
+            return False
+    return True
+
+
+@inlined
+def high_machines(task: Record, state: State) -> int:
+    """How many machines are predicted to run a task of the high class in this task's last slot."""
+    return state.high[0, state.tally[0].at + task.slots - 1]
+
+
+@inlined
+def least_used(machines: np.recarray) -> int:
+    """The first of the machines with the least `use`."""
+    best = 0
+    for m in range(len(machines)):
+        if machines[m].use < machines[best].use:
+            best = m
+    return best

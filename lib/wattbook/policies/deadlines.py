@@ -1,0 +1,93 @@
+"""EDF and proportional share with voltage scaling, from the slides of Kim, Buyya and Kim (2007), doi:10.1109/CCGRID.2007.85.
+
+They run on the deadline engine, whose `processors` describes the arguments. A task's `work` is the slides' remaining
+execution time e, and ``task.due - now`` is their remaining deadline d. `to_deadline` takes the idea to the event engine.
+"""
+
+import numpy as np
+
+from wattbook.core.hardware import Record, Records
+from wattbook.dvs import ROUNDING, lowest_level
+from wattbook.engines.event.interface import State, starts_at
+from wattbook.jit import inlined
+
+
+@inlined
+def next_level(speed: float, speeds: np.ndarray) -> float:
+    """The lowest of the `speeds` that reaches a speed, or else the highest."""
+    return speeds[min(lowest_level(speed, speeds), len(speeds) - 1)]
+
+
+@inlined
+def edf_room(tasks: Records, now: float, due: float, top_speed: float) -> float:
+    """EDF's schedulability test: with the new task, the work that is due by each deadline must fit before it."""
+    room = top_speed * (due - now)
+    work = 0.0
+    for task in tasks:
+        work += task.work
+        room = min(room, top_speed * (max(task.due, due) - now) - work)
+    return room
+
+
+@inlined
+def edf_utilisation(tasks: Records, now: float) -> float:
+    """The highest utilisation u = Σ e / d over the deadlines, each with the work that is due by then."""
+    highest = 0.0
+    work = 0.0
+    for task in tasks:
+        work += task.work
+        highest = max(highest, work / (task.due - now))
+    return highest
+
+
+@inlined
+def edf_speed(tasks: Records, now: float, speeds: np.ndarray) -> float:
+    """The lowest level that reaches the highest utilisation."""
+    return next_level(edf_utilisation(tasks, now), speeds)
+
+
+@inlined
+def edf_share(task: Record, place: int, now: float) -> float:
+    """The task with the earliest deadline has the whole processor."""
+    return 1.0 if place == 0 else 0.0
+
+
+@inlined
+def pshare_room(tasks: Records, now: float, due: float, top_speed: float) -> float:
+    """Proportional share's schedulability test: with the new task, Σ e / d must stay within the top speed."""
+    needed = 0.0
+    for task in tasks:
+        needed += task.work / (task.due - now)
+    return (top_speed - needed) * (due - now)
+
+
+@inlined
+def pshare_speed(tasks: Records, now: float, speeds: np.ndarray) -> float:
+    """The lowest level that reaches Σ e / d."""
+    needed = 0.0
+    for task in tasks:
+        needed += task.work / (task.due - now)
+    return next_level(needed, speeds)
+
+
+@inlined
+def pshare_share(task: Record, place: int, now: float) -> float:
+    """Each task's share is in proportion to its e / d."""
+    return task.work / (task.due - now)
+
+
+@inlined
+def mixed_speed(tasks: Records, now: float, speeds: np.ndarray) -> float:
+    """Ours: just the speed that EDF needs, which the processor reaches by switching between two levels."""
+    needed = edf_utilisation(tasks, now)
+    level = next_level(needed, speeds)
+    return needed if needed < level * (1 - ROUNDING) else level
+
+
+@inlined
+def to_deadline(task: Record, server: Record, state: State) -> float:
+    """A `how_fast`: the speed e / d that just meets the deadline. A task without one runs at full speed."""
+    left_s = task.deadline - starts_at(task, server)
+    if not 0 < left_s < np.inf:
+        return 1.0
+    return task.estimate / server.speed / left_s

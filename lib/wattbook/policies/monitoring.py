@@ -1,0 +1,133 @@
+"""Answers to `how_many` that follow the live load. `scaling` plans the same rules ahead, for a load that is given."""
+
+import numpy as np
+
+from wattbook.core.hardware import Record
+from wattbook.engines.event.interface import State, servers_for
+from wattbook.jit import inlined
+
+MAX_HISTORY = 24
+HOUR = 60  # ticks over which `autoscale` takes the usual load
+# Where `by_loss` keeps its numbers in ``tick.notes``.
+NEXT_LOOK, LOAD_SUM, LOAD_COUNT, FORECAST, JOB_CORES, ERRORS = range(6)
+SHORTFALLS = ERRORS + MAX_HISTORY
+
+
+@inlined
+def remember(recent: np.ndarray, value: float) -> None:
+    """Drop the oldest of some values, and add this one at the end."""
+    for i in range(len(recent) - 1):
+        recent[i] = recent[i + 1]
+    recent[-1] = value
+
+
+@inlined
+def mean(values: np.ndarray) -> float:
+    total = 0.0
+    for value in values:
+        total += value
+    return total / len(values)
+
+
+@inlined
+def median(values: np.ndarray) -> float:
+    """Found by counting, since a built-in policy makes no arrays."""
+    lower = upper = 0.0
+    for value in values:
+        below = equal = 0
+        for other in values:
+            below += int(other < value)
+            equal += int(other == value)
+        if below <= (len(values) - 1) // 2 < below + equal:
+            lower = value
+        if below <= len(values) // 2 < below + equal:
+            upper = value
+    return (lower + upper) / 2
+
+
+@inlined
+def monitoring_interval(interval: float, gain: float, shortfall: float) -> float:
+    """Eq. 12 of Globa et al. (2019): look again sooner after the load was above the forecast."""
+    return interval * (1 - gain * shortfall)
+
+
+@inlined
+def fewest_for_loss(load: float, loss: float) -> int:
+    """Eqs. 10-11 with no waiting room: the fewest servers that lose at most this share, by Erlang's recursion."""
+    count = 1
+    lost = load / (1 + load)
+    while lost > loss:
+        count += 1
+        lost = load * lost / (count + load * lost)
+    return count
+
+
+@inlined
+def offered_cores(tick: Record) -> float:
+    """The cores that tasks hold or wait for, scaled up by the share of the arrivals that were rejected."""
+    admitted = max(tick.arrivals - tick.rejected, 1)
+    return (tick.busy_cores + tick.waiting_cores) * max(tick.arrivals / admitted, 1.0)
+
+
+@inlined
+def enough_for(cores: float, tick: Record, servers: np.recarray, state: State) -> int:
+    """The servers for so many cores, at least one. While tasks wait, or all are rejected, at least one more than before."""
+    count = max(servers_for(cores, servers, state), 1)
+    is_stuck = tick.waiting > 0 or 0 < tick.arrivals == tick.rejected
+    return max(count, tick.wanted + 1) if is_stuck else count
+
+
+@inlined
+def by_loss(
+    tick: Record,
+    servers: np.recarray,
+    state: State,
+    loss: float = 0.01,
+    history: float = 5,
+    interval: float = 1,
+    gain: float = 0.0,
+) -> int:
+    """PCPB's scaling, from section 4 of Globa et al. (2019): the fewest servers whose loss is within `loss`.
+
+    Every `interval` ticks the forecast becomes the mean of the last `history` loads, which is Eq. 13 with no forecast
+    made in advance. The servers of the loss formula are places for a job of the usual size.
+    """
+    if not (0 < loss <= 1 and 1 <= history <= MAX_HISTORY):
+        raise ValueError("loss must be above 0 and at most 1, and history from 1 to 24")
+    notes = tick.notes
+    notes[LOAD_SUM] += offered_cores(tick)
+    notes[LOAD_COUNT] += 1
+    if tick.arrivals:
+        notes[JOB_CORES] = tick.arrived_cores / tick.arrivals
+    if tick.number >= notes[NEXT_LOOK]:
+        observed = notes[LOAD_SUM] / notes[LOAD_COUNT]
+        errors = notes[ERRORS : ERRORS + int(history)]
+        shortfalls = notes[SHORTFALLS : SHORTFALLS + int(history)]
+        remember(errors, observed)
+        remember(shortfalls, max(observed - notes[FORECAST], 0.0))
+        notes[FORECAST] = mean(errors)
+        notes[NEXT_LOOK] = tick.number + np.rint(monitoring_interval(interval, gain, mean(shortfalls)))
+        notes[LOAD_SUM] = notes[LOAD_COUNT] = 0.0
+    job_cores = notes[JOB_CORES] or 1.0
+    places = fewest_for_loss(notes[FORECAST] / job_cores, loss)
+    return enough_for(places * job_cores, tick, servers, state)
+
+
+@inlined
+def autoscale(
+    tick: Record,
+    servers: np.recarray,
+    state: State,
+    hold: float = 10,
+    margin: float = 0.1,
+    floor: float = 0.8,
+) -> int:
+    """Ours: the highest load of the last `hold` ticks, or `floor` times the median of the last 60, plus a `margin`."""
+    if not 1 <= hold <= HOUR:
+        raise ValueError("hold must be from 1 to 60 ticks")
+    remember(tick.notes[:HOUR], offered_cores(tick))
+    seen = tick.notes[max(HOUR - 1 - tick.number, 0) : HOUR]
+    cores = floor * median(seen)
+    for load in seen[-int(hold) :]:
+        cores = max(cores, load)
+    return enough_for(cores * (1 + margin), tick, servers, state)
