@@ -81,3 +81,23 @@ def own_policy(folder):
         *(partial(summary, common_job(300_000, 3), servers(3000, 32), p) for p in (tightest, "best-fit"))
     )
     row("a user's best fit", mine, f"{mine / built_in:.1f}× the built-in's time")
+
+    month = wb.generate_month(500, 8)
+    month = month.assign(estimate=1.1 * month.duration, use_estimate=0.9 * month.use)
+    cases = {
+        "event": {"tasks": wb.generate_workload(hours=6), "cluster": "eats"},
+        "deadline": {"tasks": wb.generate_bags(), "cluster": "dvs"},
+        "slot": {
+            "tasks": month,
+            "cluster": "wind",
+            "supply": wb.generate_wind(40, start="2015-04-30").power_w,
+        },
+    }
+    for name in ["first-fit", "auto", "tech-2", "eats", "pcpb", "edf-dvs", "pshare-dvs", "cp-a", "n-cp-a"]:
+        cell = {"__name__": "__main__"}
+        exec(wb.source(name), cell)
+        case = cases[cell["mine"].engine]
+        mine, built_in = best(
+            *(lambda p=p, case=case: wb.simulate(policy=p, **case).summary() for p in (cell["mine"], name))
+        )
+        row(f"a pasted {name}", mine, f"{mine / built_in:.1f}× the built-in's time")
