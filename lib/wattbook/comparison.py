@@ -74,16 +74,24 @@ def simulate_each(
 def options_for(own: Policy, every: Sequence[Policy], shared: dict[str, Any]) -> dict[str, Any]:
     """The shared options, less those that belong to others of the compared policies and not to this one."""
 
-    def is_for_others(name: str) -> bool:
-        if name == "ranking" and "how_many" not in own.functions and "awake" not in shared:
-            return any("how_many" in other.functions for other in every)
-        if name in own.settings or name in own.honours:
-            return False
+    def takes(policy: Policy, name: str) -> bool:
+        if name == "ranking" and "awake" not in shared:
+            return "how_many" in policy.functions
+        if name == "max_delay_s" and any("when" in other.functions for other in every):
+            return "when" in policy.functions or name in policy.settings
         if name == "forecast":
-            return any(name in other.honours for other in every)
-        return any(name in other.settings for other in every)
+            return _takes_forecast(policy, shared[name])
+        return name in policy.setting_names() or (policy is own and name in own.honours)
+
+    def is_for_others(name: str) -> bool:
+        return not takes(own, name) and any(takes(other, name) for other in every)
 
     return {name: value for name, value in shared.items() if not is_for_others(name)}
+
+
+def _takes_forecast(policy: Policy, forecast: Any) -> bool:
+    is_of_others = isinstance(forecast, Mapping) and policy.sees.isdisjoint(forecast)
+    return "forecast" in policy.honours and not is_of_others
 
 
 def _plans(rows: Iterable[Row] | Mapping[Any, Row]) -> dict[Any, dict[str, Any]]:
@@ -154,7 +162,9 @@ def _without(plan: dict[str, Any], question: str) -> dict[str, Any]:
         return plan
     unanswered: dict[str, Any] = {question: None}
     after = naming.policy(before, **unanswered)
-    unused = {*before.settings, *before.honours} - {*after.settings, *after.honours}
+    unused = set(before.setting_names()) - set(after.setting_names())
+    if not _takes_forecast(after, plan.get("forecast")):
+        unused.add("forecast")
     return {name: value for name, value in plan.items() if name not in unused} | {"policy": after}
 
 

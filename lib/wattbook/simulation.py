@@ -214,7 +214,10 @@ def simulate(
 
 def _with_options(chosen: Policy, options: dict[str, Any]) -> tuple[Policy, dict[str, Any]]:
     """The policy with those options that are its settings, and the others, all of which it honours."""
-    known = [name for name in OPTIONS if name in chosen.honours] + list(chosen.settings)
+    own = list(chosen.settings)
+    if options.keys() - {*OPTIONS, *own}:  # it may be a parameter that has no default
+        own = chosen.setting_names()
+    known = [name for name in OPTIONS if name in chosen.honours] + own
     given = {name: value for name, value in options.items() if value is not None}
     for name in options:
         if name in known or (name in OPTIONS and name not in given):
@@ -227,7 +230,7 @@ def _with_options(chosen: Policy, options: dict[str, Any]) -> tuple[Policy, dict
             raise InputError(f"{chosen.name} cannot honour the option {name}; it takes {', '.join(known)}")
         general = [*series.NAMES, "start_at", "window", "timezone", "seed"]
         raise unknown(f"option of {chosen.name}:", name, known + general)
-    settings = {name: given.pop(name) for name in chosen.settings if name in given}
+    settings = {name: given.pop(name) for name in own if name in given}
     return (naming.policy(chosen, chosen.name, **settings) if settings else chosen), given
 
 
@@ -369,9 +372,13 @@ def _foresight(
 def _holding_reads_estimates(chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any]) -> bool:
     """Whether holding goes by run times: to keep a deadline, or to find the cheapest start."""
     when = chosen.functions.get("when")
-    if when is None or options.get("max_delay_s") == 0:
+    if when is None and "deadline" not in tasks:
         return False
     has_deadline = np.isfinite(workload.column(tasks, "deadline", np.inf))
+    if has_deadline.any() and "latest" in inspecting.fields_read(chosen.users_functions()):
+        return True
+    if when is None or options.get("max_delay_s") == 0:
+        return False
     if when not in deferral.BY_SERIES.values():
         return bool(has_deadline.any())
     movable = workload.column(tasks, "latency", 0) == 0

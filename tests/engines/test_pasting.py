@@ -61,6 +61,12 @@ def test_a_changed_line_changes_the_result():
     pd.testing.assert_frame_equal(placements(pasted(wb.source(scaled))), placements(scaled))
 
 
+def test_an_answer_is_shown_by_its_name_and_a_users_function_is_not():
+    assert pasted(wb.source("autoscale").replace("hold: float = 10", "hold: float = 7")).settings["hold"] == 7
+    with pytest.raises(wb.InputError, match="built-in policies"):
+        wb.source(lambda task, servers, state: 0)
+
+
 def test_a_speed_that_is_too_low_is_late_and_still_does_the_work():
     few = BAGS | {"tasks": BAGS["tasks"][:50]}
     run = wb.simulate(policy=wb.policy("pshare-dvs", speed=lambda *_: 0.0), compiled=False, **few)
@@ -80,6 +86,11 @@ def test_a_slot_policy_that_is_not_clairvoyant_is_told_no_future():
         placements(wb.policy("cb", choose=lambda *_: wb.WAIT), compiled=False, tasks=WIND["tasks"][:1])
     with pytest.raises(wb.PolicyError, match=r"line \d+: unknown field 'cores'"):
         placements(wb.policy("cb", choose=lambda task, *_: task.cores), compiled=False)
+
+
+def test_an_error_in_a_compiled_slot_policy_names_its_line():
+    with pytest.raises(wb.PolicyError, match=r"line \d+ raised IndexError"):
+        placements(wb.policy("cb", choose=lambda task, machines, state: machines[99].number))
 
 
 def starting_from_none(task, servers, state):

@@ -247,6 +247,53 @@ def test_a_fault_is_named(answers, options, message, compiled):
         wb.simulate(jobs((0, 9, 1)), servers(levels=LEVELS), policy, compiled=compiled, **options)
 
 
+def with_margin(task, server, state, margin=1.2):
+    return margin / 2
+
+
+def test_a_setting_takes_the_default_of_its_own_function_however_the_policy_is_built():
+    scaled = wb.policy("first-fit", how_many="autoscale")
+    with pytest.raises(wb.PolicyError, match="share the setting margin"):
+        wb.policy(scaled, how_fast=with_margin)
+    assert wb.policy(scaled, how_fast=with_margin, margin=3).settings["margin"] == 3
+    slowed = wb.policy("first-fit", how_fast=with_margin)
+    assert wb.policy(slowed, how_fast=lambda task, server, state, margin=2: 1).settings == {"margin": 2}
+    assert wb.policy("tech-1", choose=lambda task, servers, state, wake=1: 0).settings == {"wake": "table"}
+
+
+def test_reading_latest_is_reading_estimates():
+    policy = wb.policy("first-fit", how_fast=lambda task, server, state: task.latest)
+    runs = [
+        wb.simulate(jobs((0, 9, 1), deadline=due), servers(levels=LEVELS), policy) for due in (99, np.nan)
+    ]
+    assert [run.clairvoyant for run in runs] == [True, False]
+
+
+def test_slowing_to_the_deadline_stays_within_the_timeout():
+    tasks = jobs((0, 100, 1), deadline=5000, timeout=250)
+    run = wb.simulate(tasks, servers(levels=LEVELS), wb.policy("first-fit", how_fast="deadline"))
+    assert (run.schedule.placements.speed[0], run.summary().completed) == (0.7, 1)
+
+
+def test_a_limit_and_a_forecast_go_to_the_rows_that_take_them():
+    def when(task, state, delay_s):
+        return task.submit + delay_s + 0 * wb.usual(state.carbon)
+
+    def how_many(tick, servers, state):
+        return 1 + (wb.usual(state.price) > 0)
+
+    falling = pd.Series(500 - 20.0 * (np.arange(96) % 24), HOUR * np.arange(96))
+    options = {
+        "carbon": falling,
+        "price": falling,
+        "forecast": {"carbon": falling + 1},
+        "max_delay_s": 2 * HOUR,
+    }
+    rows = {"mine": wb.policy("first-fit", when=when, how_many=how_many), "plain": "first-fit"}
+    table = wb.compare(jobs((48 * HOUR, 9, 1)), servers(), rows, True, delay_s=9000, **options)
+    assert list(table.mean_wait_s) == [2 * HOUR, 0, 0, 0]
+
+
 def test_what_cannot_be_honoured_is_refused():
     slowed = wb.policy("first-fit", how_fast=flat_out)
     with pytest.raises(wb.InputError, match="needs servers with levels"):
@@ -282,3 +329,5 @@ def test_functions_are_named_on_the_command_line_and_in_a_study(write, tmp_path)
     )
     study = "workloads: [log.csv]\npolicies: [{policy: first-fit, when: 'mine.py:later', by_s: 90}]"
     assert list(wb.sweep(write(study, "study.yml"), tmp_path / "out", workers=1).mean_wait_s) == [90]
+    study += "\nparameters: {by_s: [5, 6]}"
+    assert list(wb.sweep(write(study, "study.yml"), tmp_path / "out", workers=1).mean_wait_s) == [5, 6]

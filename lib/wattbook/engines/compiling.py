@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 from numba.np.unsafe.ndarray import to_fixed_tuple
 
@@ -64,6 +65,17 @@ def blame(policy: Policy, error: Exception, about: str, fields: Iterable[str]) -
     if isinstance(error, AttributeError) and missing:
         return PolicyError(f"policy {policy.name}{line}: {unknown('field', missing[1], fields)}")
     return PolicyError(f"policy {policy.name}{line} raised {type(error).__name__}: {error}{about}")
+
+
+def with_its_line(error: Exception, policy: Policy, question: str, arguments: Iterable[Any]) -> bool:
+    """Compiled code has no traceback, so ask the same question uncompiled. If that fails too, `error` gets its line."""
+    try:
+        with np.errstate(divide="raise", invalid="raise"):
+            as_python(policy, question)(*arguments)
+    except Exception as again:
+        error.__traceback__ = again.__traceback__
+        return True
+    return False
 
 
 def arguments_of(policy: Policy) -> list[list[float]]:
@@ -130,8 +142,18 @@ def first_that_compiles(build: Callable[..., Any]) -> Any:
     raise NotCompilable(f"numba cannot compile {f'its line {place[1]}' if place else 'it'}")
 
 
-def run_with(run: Callable, policy: Policy, arguments: tuple, compiled: bool, fields: Iterable[str]) -> Any:
-    """Call the deadline or the slot engine as ``run(*functions, arguments)``, compiled if it can be."""
+def run_with(
+    run: Callable,
+    policy: Policy,
+    arguments: tuple,
+    compiled: bool,
+    fields: Iterable[str],
+    asked: dict[str, tuple],
+) -> Any:
+    """Call the deadline or the slot engine as ``run(*functions, arguments)``, compiled if it can be.
+
+    `asked` has, for some questions, arguments on which to repeat an error so as to find its line.
+    """
     call: Callable[[], Any] = partial(
         run, *(as_python(policy, question) for question in QUESTIONS[policy.engine]), arguments
     )
@@ -147,6 +169,8 @@ def run_with(run: Callable, policy: Policy, arguments: tuple, compiled: bool, fi
     except (MemoryError, stopping.Stopped):
         raise
     except Exception as error:
+        if hint and any(with_its_line(error, policy, question, seen) for question, seen in asked.items()):
+            hint = ""
         raise blame(policy, error, hint, fields) from error
 
 

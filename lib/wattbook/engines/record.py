@@ -95,6 +95,11 @@ class Policy:
         arguments = QUESTIONS[self.engine][question]
         return inspecting.parameters(self.functions[question], len(arguments)) if "state" in arguments else {}
 
+    def setting_names(self) -> list[str]:
+        """Its settings, and the parameters of its functions that have no value yet."""
+        parameters = [name for question in self.functions for name in self.parameters(question)]
+        return list(dict.fromkeys([*self.settings, *parameters]))
+
     def users_functions(self) -> list[Any]:
         """Those of its functions that are not Wattbook's own."""
         return [function for function in self.functions.values() if not inspecting.is_built_in(function)]

@@ -30,7 +30,7 @@ from wattbook.policies.loading import load
 from wattbook.policies.naming import DEFAULT
 
 MAX_RUNS = 1_000_000
-OPTIONS = ["queue", "queue_limit", "awake", "start_at", "max_delay_s", "machine_w", "control_s"]
+OPTIONS = ["queue", "queue_limit", "awake", "start_at", "max_delay_s", "machine_w"]
 GENERATORS = {
     "google": "generate_workload",
     "alibaba": "generate_workload",
@@ -172,12 +172,8 @@ def _simulation_points(
     study: Study, folder: Path, share: Any, shared: dict[str, Any]
 ) -> list[tuple[dict, dict]]:
     """The labels and values of each simulation."""
-    for given, known in (
-        (study.parameters, [*OPTIONS, *ServerKind.model_fields]),
-        (study.series, series.NAMES),
-    ):
-        if strange := given.keys() - set(known):
-            raise unknown("name in the study:", strange.pop(), known)
+    if strange := study.series.keys() - set(series.NAMES):
+        raise unknown("name in the study:", strange.pop(), series.NAMES)
     read_series = cache(lambda zone: _series(study, folder, zone))
 
     def workload(given: Any) -> str:
@@ -210,6 +206,9 @@ def _simulation_points(
         "seed": range(study.seeds) if isinstance(study.seeds, int) else study.seeds,
     }
     every = [shared[digest] for digest in grid["policy"].values()]
+    known = [*OPTIONS, *ServerKind.model_fields, *(name for made in every for name in made.setting_names())]
+    if strange := study.parameters.keys() - set(known):
+        raise unknown("name in the study:", strange.pop(), dict.fromkeys(known))
     window = {"window": _plain(list(study.window))} if study.window else {}
     return [
         (labels, comparison.options_for(shared[values["policy"]], every, values) | window)

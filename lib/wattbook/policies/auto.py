@@ -1,4 +1,4 @@
-"""The default policy: efficient servers first, and among those, the one whose day the task lengthens least.
+"""The default policy: efficient servers first, and among those, the one that the task keeps awake for least extra time.
 
 Aligning lifetimes follows Barbalho et al. (MLSys 2023). It trusts estimates, so it is dropped once the tasks
 that have finished show them to be poor.
@@ -19,20 +19,24 @@ MARGIN_S = 60.0  # added to both times, so that seconds between short tasks do n
 
 @jitable
 def auto(task: Record, servers: np.recarray, state: State) -> int:
-    best, tally = efficient_first(task, servers, state), state.tally[0]
+    """Among the awake servers that are as efficient as any with room, the one that stays busy for most of the task."""
+    best = efficient_first(task, servers, state)
+    tally = state.tally[0]
     if best == WAIT or tally.misjudged > TRUSTED * tally.finished:
         return best
-    tier, least, place = servers[best].peak_w / servers[best].cores, np.inf, 0
+    best_w_per_core = servers[best].peak_w / servers[best].cores
+    least = np.inf
+    place = 0
     for _ in range(CANDIDATES):
         s = search(AWAKE_BY_EFFICIENCY, place, task, servers, state)
         server = servers[s]
-        if s == WAIT or server.peak_w / server.cores > tier:
+        if s == WAIT or server.peak_w / server.cores > best_w_per_core:
             break
-        covered = (max(server.busy_until - task.now, 0.0) + MARGIN_S) / (
-            task.estimate / server.speed + MARGIN_S
-        )
+        busy_s = max(server.busy_until - task.now, 0.0)
+        covered = (busy_s + MARGIN_S) / (task.estimate / server.speed + MARGIN_S)
         cost = max(1 - covered, 0.0) + FULLNESS * server.free_cores / server.cores
         if cost < least:
-            best, least = s, cost
+            best = s
+            least = cost
         place = state.orders[AWAKE_BY_EFFICIENCY, 1, s] + 1
     return best

@@ -86,8 +86,9 @@ def mixed_speed(tasks: Records, now: float, speeds: np.ndarray) -> float:
 
 @inlined
 def to_deadline(task: Record, server: Record, state: State) -> float:
-    """A `how_fast`: the speed e / d that just meets the deadline. A task without one runs at full speed."""
+    """A `how_fast`: the speed e / d that just meets the deadline and any timeout. Without a deadline, full speed."""
     left_s = task.deadline - starts_at(task, server)
-    if not 0 < left_s < np.inf:
+    allowed_s = min(left_s, task.timeout * (1 - 1e-9))  # short of the timeout by more than rounding
+    if left_s == np.inf or allowed_s <= 0:
         return 1.0
-    return task.estimate / server.speed / left_s
+    return task.estimate / server.speed / allowed_s

@@ -26,6 +26,8 @@ def for_supply(task: Record, state: State) -> float:
 @inlined
 def best_yesterday(task: Record, signal: Records, state: State) -> float:
     """The start whose run had the lowest mean of a series one day earlier."""
+    if not len(signal) or state.tally[0].max_delay_s > DAY:
+        raise ValueError("going by yesterday needs the series, and a max_delay_s of at most a day")
     if task.latency != 0 or task.asked or task.now - DAY < signal[0].start:
         return task.now
     step_s = signal[0].end - signal[0].start

@@ -149,22 +149,67 @@ def share_busy(module: Record) -> float:
     return module.busy_cores / module.cores
 
 
+@inlined
+def next_module(after: int, state: State) -> int:
+    """The next module in order of the share of cores that are busy, starting from -1. Equal ones go by number."""
+    passed = (share_busy(state.modules[after]) if after >= 0 else -1.0, after)
+    least = (np.inf, 0)
+    for m in range(len(state.modules)):
+        if passed < (share_busy(state.modules[m]), m) < least:
+            least = (share_busy(state.modules[m]), m)
+    return least[1]
+
+
+@inlined
+def first_awake_in(m: int, task: Record, servers: np.recarray, state: State) -> int:
+    """The first awake server of module `m` with room, or `WAIT`."""
+    s = search(AWAKE, state.groups[state.modules[m].first_group].first, task, servers, state)
+    return s if s != WAIT and servers[s].module == m else WAIT
+
+
 @jitable
 def tech_1(task: Record, servers: np.recarray, state: State, wake: float = RANDOM) -> int:
     """In the least loaded module that has room, the first awake server, or else a sleeping one."""
-    tried = (-1.0, -1)
+    m = -1
     for _ in range(len(state.modules)):
-        least = (np.inf, 0)
-        for m in range(len(state.modules)):
-            if tried < (share_busy(state.modules[m]), m) < least:
-                least = (share_busy(state.modules[m]), m)
-        tried, m = least, least[1]
-        s = search(AWAKE, state.groups[state.modules[m].first_group].first, task, servers, state)
-        if s == WAIT or servers[s].module != m:
+        m = next_module(m, state)
+        s = first_awake_in(m, task, servers, state)
+        if s == WAIT:
             s = to_wake(m, wake, task, servers, state)
         if s != WAIT:
             return s
     return WAIT
+
+
+@inlined
+def survey_modules(task: Record, servers: np.recarray, state: State) -> int:
+    """Note in each module the tasks with this task's label, as `tag`, and the first such server with room, as `pick`.
+
+    Returns the first of all the picks, or `WAIT`.
+    """
+    first = WAIT
+    for module in state.modules:
+        module.tag = 0
+        module.pick = WAIT
+    for slot in range(state.tally[0].awake):
+        if matches(slot, task.label, state):
+            s = state.awake[slot]
+            module = state.modules[servers[s].module]
+            module.tag += servers[s].tasks
+            if fits(task, servers[s]):
+                module.pick = s if module.pick == WAIT else min(module.pick, s)
+                first = s if first == WAIT else min(first, s)
+    return first
+
+
+@inlined
+def fewest_alike(modules: np.recarray) -> int:
+    """The module with the lowest `tag`, and among equals the least loaded."""
+    best = 0
+    for m in range(len(modules)):
+        if (modules[m].tag, share_busy(modules[m])) < (modules[best].tag, share_busy(modules[best])):
+            best = m
+    return best
 
 
 @jitable
@@ -181,28 +226,16 @@ def tech_2(
     The first labelled server with room is used. Otherwise one is woken in the module that runs the fewest
     tasks of that label. With the setting `spread`, that module comes first even if another has room.
     """
-    label = task.label = label_of(task, slot_s, state)
-    modules = state.modules
-    matching = WAIT
-    for m in range(len(modules)):
-        modules[m].tag, modules[m].pick = 0, WAIT
-    for slot in range(state.tally[0].awake):
-        if matches(slot, label, state):
-            s = state.awake[slot]
-            module = modules[servers[s].module]
-            module.tag += servers[s].tasks
-            if fits(task, servers[s]):
-                module.pick = s if module.pick == WAIT else min(module.pick, s)
-                matching = s if matching == WAIT else min(matching, s)
+    task.label = label_of(task, slot_s, state)  # Eq. 18
+    matching = survey_modules(task, servers, state)
     if matching != WAIT and not spread:
         return matching
-    for _ in range(len(modules)):
-        m = 0
-        for other in range(len(modules)):
-            if (modules[other].tag, share_busy(modules[other])) < (modules[m].tag, share_busy(modules[m])):
-                m = other
-        s = modules[m].pick if modules[m].pick != WAIT else to_wake(m, wake, task, servers, state)
+    for _ in range(len(state.modules)):
+        m = fewest_alike(state.modules)
+        s = state.modules[m].pick
+        if s == WAIT:
+            s = to_wake(m, wake, task, servers, state)
         if s != WAIT:
             return s
-        modules[m].tag = np.inf
+        state.modules[m].tag = np.inf  # so that the next one is tried
     return search(AWAKE, 0, task, servers, state)

@@ -32,23 +32,54 @@ def mean(values: np.ndarray) -> float:
 @inlined
 def median(values: np.ndarray) -> float:
     """Found by counting, since a built-in policy makes no arrays."""
-    lower = upper = 0.0
+    middle = (len(values) - 1) / 2
+    return (_at_rank(values, int(middle)) + _at_rank(values, int(middle + 0.5))) / 2
+
+
+@inlined
+def _at_rank(values: np.ndarray, rank: int) -> float:
+    """The value that would have this place if they were sorted. Each one tried rules out those beyond it."""
+    too_low = -np.inf
+    too_high = np.inf
     for value in values:
-        below = equal = 0
-        for other in values:
-            below += int(other < value)
-            equal += int(other == value)
-        if below <= (len(values) - 1) // 2 < below + equal:
-            lower = value
-        if below <= len(values) // 2 < below + equal:
-            upper = value
-    return (lower + upper) / 2
+        if too_low < value < too_high:
+            below = up_to = 0
+            for other in values:
+                below += int(other < value)
+                up_to += int(other <= value)
+            if below <= rank < up_to:
+                return value
+            if below > rank:
+                too_high = value
+            else:
+                too_low = value
+    return np.nan
+
+
+@inlined
+def look(errors: np.ndarray, shortfalls: np.ndarray, error: float, missed: float) -> float:
+    """Eq. 13 of Globa et al. (2019): note the latest error, and by how much the load was above the forecast.
+
+    Returns what to add to the forecast that was made in advance, which is the mean of the errors.
+    """
+    remember(errors, error)
+    remember(shortfalls, max(missed, 0.0))
+    return mean(errors)
 
 
 @inlined
 def monitoring_interval(interval: float, gain: float, shortfall: float) -> float:
-    """Eq. 12 of Globa et al. (2019): look again sooner after the load was above the forecast."""
+    """Eq. 12: look again sooner after the load was above the forecast."""
     return interval * (1 - gain * shortfall)
+
+
+@inlined
+def load_to_keep(seen: np.ndarray, hold: int, margin: float, floor: float) -> float:
+    """The highest of the last `hold` loads, or `floor` times the median of the last 60, plus a `margin`."""
+    highest = floor * median(seen[-HOUR:])
+    for load in seen[-hold:]:
+        highest = max(highest, load)
+    return highest * (1 + margin)
 
 
 @inlined
@@ -103,9 +134,7 @@ def by_loss(
         observed = notes[LOAD_SUM] / notes[LOAD_COUNT]
         errors = notes[ERRORS : ERRORS + int(history)]
         shortfalls = notes[SHORTFALLS : SHORTFALLS + int(history)]
-        remember(errors, observed)
-        remember(shortfalls, max(observed - notes[FORECAST], 0.0))
-        notes[FORECAST] = mean(errors)
+        notes[FORECAST] = look(errors, shortfalls, observed, observed - notes[FORECAST])
         notes[NEXT_LOOK] = tick.number + np.rint(monitoring_interval(interval, gain, mean(shortfalls)))
         notes[LOAD_SUM] = notes[LOAD_COUNT] = 0.0
     job_cores = notes[JOB_CORES] or 1.0
@@ -122,12 +151,9 @@ def autoscale(
     margin: float = 0.1,
     floor: float = 0.8,
 ) -> int:
-    """Ours: the highest load of the last `hold` ticks, or `floor` times the median of the last 60, plus a `margin`."""
-    if not 1 <= hold <= HOUR:
-        raise ValueError("hold must be from 1 to 60 ticks")
+    """Ours: enough servers for `load_to_keep`, which rises at once and falls slowly."""
+    if not (1 <= hold <= HOUR and margin >= 0 and floor >= 0):
+        raise ValueError("hold must be from 1 to 60 ticks, and margin and floor zero or more")
     remember(tick.notes[:HOUR], offered_cores(tick))
     seen = tick.notes[max(HOUR - 1 - tick.number, 0) : HOUR]
-    cores = floor * median(seen)
-    for load in seen[-int(hold) :]:
-        cores = max(cores, load)
-    return enough_for(cores * (1 + margin), tick, servers, state)
+    return enough_for(load_to_keep(seen, int(hold), margin, floor), tick, servers, state)

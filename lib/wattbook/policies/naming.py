@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -57,7 +57,7 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
     functions = {key: value for key, value in settings.items() if _is_answer(record, key, value)}
     numbers = {key: value for key, value in settings.items() if key not in functions}
     if functions:
-        record = _with_functions(record, functions)
+        record = _with_functions(record, functions, also_set=numbers)
     if numbers:
         record = _with_settings(record, numbers)
     if not name:
@@ -109,8 +109,12 @@ def _function(record: Policy, question: str, given: Any) -> Callable:
     return function
 
 
-def _with_functions(record: Policy, given: dict[str, Any]) -> Policy:
-    """The record with these functions, and with the settings and the knowledge that go with them."""
+def _with_functions(record: Policy, given: dict[str, Any], also_set: Container[str] = ()) -> Policy:
+    """The record with these functions, and with the settings and the knowledge that go with them.
+
+    A setting keeps a value that was chosen for it, and otherwise takes its functions' default. Those must agree,
+    unless it is about to be set.
+    """
     functions = dict(record.functions)
     for question, value in given.items():
         if value is None and question in ANSWERS:
@@ -119,17 +123,23 @@ def _with_functions(record: Policy, given: dict[str, Any]) -> Policy:
             functions[question] = _function(record, question, value)
     changed = replace(record, functions=functions)
 
-    taken_before = {name for question in record.functions for name in record.parameters(question)}
-    settings = {name: value for name, value in record.settings.items() if name not in taken_before}
+    old_defaults = {
+        name: value for question in record.functions for name, value in record.parameters(question).items()
+    }
+    settings = {name: value for name, value in record.settings.items() if name not in old_defaults}
+    chosen = {name for name, value in record.numbers().items() if value != old_defaults.get(name)}
     for question in functions:
         for name, default in changed.parameters(question).items():
-            if name in record.settings:
+            if name in chosen:
                 settings[name] = record.settings[name]
             elif isinstance(default, NUMBER):
                 value = _checked(name, default, record.name)
-                if settings.setdefault(name, value) != value:
+                if name in record.choices and value in range(len(record.choices[name])):
+                    value = record.choices[name][int(value)]
+                if settings.setdefault(name, value) != value and name not in also_set:
                     raise PolicyError(
-                        f"two functions of the policy give their setting {name} different defaults"
+                        f"two functions of the policy share the setting {name}, with the defaults {settings[name]} "
+                        f"and {value}; rename one, or give wb.policy a {name} for both"
                     )
     if "how_many" in functions:
         settings.setdefault("control_s", CONTROL_S)
@@ -160,9 +170,7 @@ def _with_knowledge(record: Policy) -> Policy:
 
 
 def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
-    known = list(record.settings) + [
-        name for question in record.functions for name in record.parameters(question)
-    ]
+    known = record.setting_names()
     if "settings" in inspecting.fields_read(
         record.users_functions()
     ):  # it reads ``state.settings``, so any name will do
@@ -175,7 +183,7 @@ def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
     settings = dict(record.settings)
     for setting, value in given.items():
         if setting not in known:
-            raise unknown(f"setting of {record.name}:", setting, dict.fromkeys(known))
+            raise unknown(f"setting of {record.name}:", setting, known)
         if setting in record.choices:
             if not isinstance(value, str) or value not in record.choices[setting]:
                 raise unknown(f"value of {setting}:", value, record.choices[setting])

@@ -1,14 +1,13 @@
 """How many servers to keep awake, after section 4 of Globa et al. (2019), doi:10.5772/intechopen.86874."""
 
-from collections import deque
-
 import numpy as np
 import pandas as pd
 
 from wattbook import queueing
 from wattbook.core.cluster import Cluster
 from wattbook.errors import InputError
-from wattbook.policies.monitoring import monitoring_interval
+from wattbook.jit import kernel
+from wattbook.policies.monitoring import load_to_keep, look, mean, monitoring_interval
 from wattbook.power import Numbers
 
 
@@ -85,21 +84,33 @@ def adjust(
         raise InputError("base and observed must be finite rates, one for each step")
     if history < 1 or interval < 1:
         raise InputError(f"history and interval must be 1 or more, not {history} and {interval}")
-    forecast, intervals = np.empty(len(base)), np.empty(len(base))
-    errors, shortfalls = deque([0.0] * history, history), deque([0.0] * history, history)
+    forecast, intervals = _adjust(
+        base.copy(), observed.copy(), history, float(interval), float(gain), bool(corrected)
+    )
+    return pd.DataFrame({"forecast": forecast, "interval": intervals})
+
+
+@kernel
+def _adjust(
+    base: np.ndarray, observed: np.ndarray, history: int, interval: float, gain: float, corrected: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    forecast = np.empty(len(base))
+    intervals = np.empty(len(base))
+    errors = np.zeros(history)
+    shortfalls = np.zeros(history)
+    correction = 0.0
     now = 0
     while now < len(base):
-        wanted = monitoring_interval(
-            interval, gain, sum(shortfalls) / history if corrected else shortfalls[-1]
-        )
-        steps = slice(now, now + max(1, round(wanted)))
-        forecast[steps] = np.maximum(base[steps] + sum(errors) / history, 0)
-        intervals[steps] = max(wanted, 1) if corrected else wanted
-        missed = (observed[steps] - forecast[steps]).mean()
-        errors.append((observed[steps] - base[steps]).mean() if corrected else missed)
-        shortfalls.append(max(missed, 0))
-        now = steps.stop
-    return pd.DataFrame({"forecast": forecast, "interval": intervals})
+        wanted = monitoring_interval(interval, gain, mean(shortfalls) if corrected else shortfalls[-1])
+        stop = min(now + max(1, round(wanted)), len(base))
+        for step in range(now, stop):
+            forecast[step] = max(base[step] + correction, 0.0)
+            intervals[step] = max(wanted, 1.0) if corrected else wanted
+        seen = mean(observed[now:stop])
+        missed = seen - mean(forecast[now:stop])
+        correction = look(errors, shortfalls, seen - mean(base[now:stop]) if corrected else missed, missed)
+        now = stop
+    return forecast, intervals
 
 
 def autoscale(
@@ -112,9 +123,19 @@ def autoscale(
     jobs as the servers where jobs take several cores. The defaults were chosen on May 1998 of the World Cup
     trace, with generated crowds laid over it, since that month has none.
     """
-    seen = pd.Series(np.asarray(load, float))
-    peak, usual = seen.rolling(hold, min_periods=1).max(), seen.rolling(60, min_periods=1).median()
-    return (np.maximum(peak, floor * usual) * (1 + margin)).shift(boot + 1).bfill().to_numpy()
+    seen = np.array(load, float)
+    if seen.ndim != 1 or not np.isfinite(seen).all() or hold < 1 or boot < 0:
+        raise InputError("load must be a finite number for each step, hold 1 or more, and boot zero or more")
+    return _autoscale(seen, int(boot), int(hold), float(margin), float(floor))
+
+
+@kernel
+def _autoscale(load: np.ndarray, boot: int, hold: int, margin: float, floor: float) -> np.ndarray:
+    ready = np.empty(len(load))
+    for step in range(len(load)):
+        complete = max(step - boot, 1)  # the first steps go by the very first load
+        ready[step] = load_to_keep(load[:complete], hold, margin, floor)
+    return ready
 
 
 def paid_nodes(nodes: Numbers, boot: int = 2) -> np.ndarray:

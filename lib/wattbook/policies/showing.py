@@ -4,7 +4,10 @@ import ast
 import inspect
 import re
 from collections.abc import Callable
+from typing import Any
 
+from wattbook.errors import InputError
+from wattbook.policies.catalogue import ANSWERS, POLICIES
 from wattbook.policies.naming import PolicyLike, policy
 
 
@@ -12,8 +15,18 @@ def source(built_in: PolicyLike) -> str:
     """The code of a policy's functions, with their imports and a last line that makes them a policy called `mine`.
 
     ``print(wb.source("cp-a"))`` shows it. Paste it into a cell, change a line, and run `mine` like any other policy.
+    The name of an answer, such as ``"autoscale"``, gives that answer with first fit.
     """
-    record = policy(built_in)
+    answers: dict[str, Any] = {
+        question: built_in
+        for question, known in ANSWERS.items()
+        if isinstance(built_in, str) and built_in in known and built_in not in POLICIES
+    }
+    record = policy("first-fit", **answers) if answers else policy(built_in)
+    if record.users_functions() or not record.functions:
+        raise InputError(
+            f"source shows the functions of built-in policies, and {record.name} is not made of those"
+        )
     functions = list(dict.fromkeys(record.functions.values()))
     definitions = [re.sub(r"\A(@.*\n)+", "", inspect.getsource(function)) for function in functions]
     defined = {function.__name__ for function in functions}
@@ -27,10 +40,16 @@ def source(built_in: PolicyLike) -> str:
     for module, names in needed.items():
         if names - {"np", "wb"}:
             imports.append(f"from {module} import {', '.join(sorted(names - {'np', 'wb'}))}")
-    own = policy(record.base).settings if record.base else {}
-    arguments = [repr(record.base) if record.base else record.choose.__name__]
+    own = POLICIES[record.base].settings
+    arguments = [repr(record.base)]
     arguments += [f"{question}={function.__name__}" for question, function in record.functions.items()]
-    arguments += [f"{name}={value!r}" for name, value in record.settings.items() if value != own.get(name)]
+    defaults = {
+        name: value for question in record.functions for name, value in record.parameters(question).items()
+    }
+    changed = {
+        name: value for name, value in record.settings.items() if value != {**defaults, **own}.get(name)
+    }
+    arguments += [f"{name}={value!r}" for name, value in changed.items()]
     last = f"mine = wb.policy({', '.join(arguments)}, name='mine')\n"
     return "\n\n".join(["\n".join(imports) + "\n", *definitions, last])
 

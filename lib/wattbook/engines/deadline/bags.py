@@ -57,7 +57,7 @@ def schedule(
     count = 4 * len(tasks)
     while True:  # the most tasks on a processor, and the number of rows, are found by trying
         books = _open_books(len(tasks), cluster.size, depth, count)
-        count = compiling.run_with(engine.run, policy, (jobs, levels, books), compiled, FIELDS)
+        count = compiling.run_with(engine.run, policy, (jobs, levels, books), compiled, FIELDS, {})
         if count == engine.TOO_DEEP:
             depth *= 4
             count = len(books.rows)

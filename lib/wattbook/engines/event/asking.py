@@ -88,7 +88,7 @@ def _library(function: Callable, signature: Any, makes_arrays: bool = False) -> 
 def _compiled(policy: Policy, question: str, signature: Any) -> Any:
     function = policy.functions.get(question) or engine.DEFAULTS[question]
     if inspecting.is_built_in(function):
-        makes_arrays = "zeros" in inspecting.attributes_in(function)
+        makes_arrays = not {"zeros", "empty"}.isdisjoint(inspecting.attributes_in(function))
         return _library(compiling.built_in(function, "event", question), signature, makes_arrays)
     key = question, compiling.key_of(policy, question)
     if key not in _users:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattbook.core.hardware import Record
 from wattbook.engines.event import heap
 from wattbook.engines.event.books import CHOSEN, WAITS, Books, Tasks
 from wattbook.engines.event.controlling import Control
@@ -102,6 +103,13 @@ def backfill(
 
 
 @inlined
+def _note_free(table: np.ndarray, s: int, server: Record) -> None:
+    table[s, 0] = server.free_cores
+    table[s, 1] = server.free_memory
+    table[s, 2] = server.free_storage
+
+
+@inlined
 def _add(spare: np.ndarray, s: int, sign: int, amounts: tuple[float, float, float]) -> None:
     for i in range(3):
         spare[s, i] = less(spare[s, i], -sign * amounts[i])
@@ -117,16 +125,16 @@ def _reserve(
     head: int, now: float, tasks: Tasks, fleet: Fleet, books: Books, plan: Reservation
 ) -> tuple[float, int]:
     """When the head can start, and on how many servers, which are put in `plan.servers`."""
-    servers, spare, need, parts = fleet.servers, plan.spare, request(tasks, head), int(tasks.parts[head])
+    servers = fleet.servers
+    spare = plan.spare
+    need = request(tasks, head)
+    parts = int(tasks.parts[head])
     ready = 0
     for s in range(len(servers)):
-        spare[s, 0], spare[s, 1], spare[s, 2] = (
-            servers[s].free_cores,
-            servers[s].free_memory,
-            servers[s].free_storage,
-        )
+        _note_free(spare, s, servers[s])
         if servers[s].open and _has(spare, s, need):
-            plan.servers[ready], ready = s, ready + 1
+            plan.servers[ready] = s
+            ready += 1
     heap.clear(plan.endings)
     for i in range(1, heap.size(books.running) + 1):
         row = books.running.items[i]
@@ -143,7 +151,8 @@ def _reserve(
         had = _has(spare, s, need)
         _add(spare, s, 1, request(tasks, books.task[row]))
         if servers[s].open and not had and _has(spare, s, need):
-            plan.servers[ready], ready = s, ready + 1
+            plan.servers[ready] = s
+            ready += 1
     if ready < parts:  # no server that is open will ever do, so there is nothing to protect
         return np.inf, 0
     for i in range(parts):  # reserve those that come free last, which leaves the most to use now
@@ -157,9 +166,10 @@ def _hold(holding: bool, reserved: int, fleet: Fleet, plan: Reservation) -> bool
     """Hide from the policy what the head will need, or show it again."""
     for i in range(reserved):
         s = plan.servers[i]
-        server, held = fleet.servers[s], plan.held
+        server = fleet.servers[s]
+        held = plan.held
         if holding:
-            held[s, 0], held[s, 1], held[s, 2] = server.free_cores, server.free_memory, server.free_storage
+            _note_free(held, s, server)
         server.free_cores = min(held[s, 0], plan.spare[s, 0]) if holding else held[s, 0]
         server.free_memory = min(held[s, 1], plan.spare[s, 1]) if holding else held[s, 1]
         server.free_storage = min(held[s, 2], plan.spare[s, 2]) if holding else held[s, 2]

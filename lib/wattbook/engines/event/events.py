@@ -155,15 +155,16 @@ class Simulation:
         except (PolicyError, MemoryError, stopping.Stopped):
             raise
         except Exception as error:
-            cause = self._in_python(error) if self.compiled else error
+            if self.compiled:
+                compiling.with_its_line(error, self.policy, self._question(), self._asked())
             fields = [*interface.FIELDS, *interface.State._fields]
-            raise compiling.blame(self.policy, cause, f" ({self._subject()})", fields) from cause
+            raise compiling.blame(self.policy, error, f" ({self._subject()})", fields) from error
 
     def _question(self) -> str:
         return list(QUESTIONS["event"])[self.books.progress[0].asking]
 
-    def _in_python(self, error: Exception) -> Exception:
-        """Compiled code has no traceback. Asking the same question uncompiled gives the error with its line."""
+    def _asked(self) -> list[Any]:
+        """The arguments of the question in hand."""
         seen = {
             "task": self.books.offer[0],
             "tick": self.control and self.control.tick[0],
@@ -171,19 +172,13 @@ class Simulation:
             "servers": self.fleet.servers,
             "state": self.fleet.state,
         }
-        arguments = [seen[name] for name in QUESTIONS["event"][self._question()]]
-        try:
-            with np.errstate(divide="raise", invalid="raise"):
-                compiling.as_python(self.policy, self._question())(*arguments)
-        except Exception as again:
-            return error.with_traceback(again.__traceback__)
-        return error
+        return [seen[name] for name in QUESTIONS["event"][self._question()]]
 
     def _subject(self) -> str:
         task = self.books.offer[0]
         if self._question() == "how_many":
-            return f"the tick at {task.now:g} s"
-        return f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:g} s"
+            return f"the tick at {task.now:.12g} s"
+        return f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:.12g} s"
 
     def _fault(self, outcome: int) -> PolicyError:
         name = f"policy {self.policy.name}"

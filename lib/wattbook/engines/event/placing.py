@@ -33,6 +33,7 @@ def describe(tasks: Tasks, t: int, books: Books) -> None:
     offer.priority = tasks.priority[t]
     offer.latency = tasks.latency[t]
     offer.deadline = tasks.deadline[t]
+    offer.timeout = tasks.timeout[t]
     offer.latest = tasks.latest[t]
     offer.draw = tasks.draw[t]
     offer.parts = tasks.parts[t]

@@ -26,8 +26,8 @@ class Task:
         How many servers it spans. `choose` is asked once for each.
     estimate
         Its expected run time at speed 1. Where the workload gives none, this is the true duration.
-    deadline
-        When it should be done, or inf.
+    deadline, timeout
+        When it should be done, and after how many seconds of running it is stopped. Either may be inf.
     priority, latency
         The workload's columns, by default 10 and 0. Latency class 0 is work that can wait.
     latest
@@ -51,6 +51,7 @@ class Task:
     priority: float
     latency: float
     deadline: float
+    timeout: float
     latest: float
     draw: float
     label: float

@@ -197,7 +197,8 @@ def _pack(
     machines = np.zeros(size, interface.MACHINE).view(np.recarray)
     machines.number = np.arange(size)
     arguments = tasks, _queues(tasks, policy, cores), machines, state, books
-    if compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS) == engine.STALLED:
+    asked = {"choose": (books.offer[0], machines, state), "room": (machines[0], state)}
+    if compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS, asked) == engine.STALLED:
         raise PolicyError(f"policy {policy.name} left tasks waiting for ever, though every machine is empty")
     return books.server, books.start
 
