@@ -40,13 +40,15 @@ def compare(
         The rows, as a list or as a dict whose keys label them. A row is a policy; a `Schedule` of these tasks;
         or a dict of a `policy` with options of its own, and perhaps a `cluster`.
     baseline
-        A row's label, to add the savings over that row. True first adds a row for the first policy with every
-        server always on and nothing deferred and, where it defers, another with only the deferral left out.
+        A row's label, to add the savings over that row. True first adds a row for the first policy at full speed, with
+        every server always on and nothing deferred. Where it defers, another row leaves out only the deferral.
     options
         Those of `simulate`, for every row. A setting that some of the policies have goes to those alone.
     """
     runs = simulate_each(tasks, cluster, policies, baseline is True, **options)
-    return tabulate(runs, ALWAYS_ON if baseline is True else None if baseline is False else baseline)
+    if baseline is False:
+        return tabulate(runs)
+    return tabulate(runs, ALWAYS_ON if baseline is True else baseline)
 
 
 def simulate_each(
@@ -128,13 +130,9 @@ def _labels(plans: list[dict[str, Any]]) -> list[str]:
 
 
 def _name(source: Policy | Schedule | Run) -> str:
-    return (
-        source.name
-        if isinstance(source, Policy)
-        else source.policy
-        if isinstance(source, Run)
-        else "schedule"
-    )
+    if isinstance(source, Policy):
+        return source.name
+    return source.policy if isinstance(source, Run) else "schedule"
 
 
 def _baselines(plans: dict[Any, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -214,13 +212,13 @@ def _shift_to(setting: Setting, schedule: Schedule) -> float:
     submitted = started.to_numpy() - schedule.outcomes["wait_s"].to_numpy(float)[started.index]
     shifts_s = setting.tasks["submit"].to_numpy()[started.index] - submitted
     usual_s = setting.new_start - setting.old_start
-    if (
-        not len(shifts_s) or not np.ptp(shifts_s) < 1e-3
-    ):  # the waits do not tell, so take the workload's own clock
+    waits_agree = len(shifts_s) > 0 and np.ptp(shifts_s) < 1e-3
+    if not waits_agree:  # then take it to be on the workload's own clock
         return usual_s
-    return next(
-        (round_s for round_s in (0.0, usual_s) if abs(shifts_s[0] - round_s) < 1e-3), float(shifts_s[0])
-    )
+    for exact_s in (0.0, usual_s):
+        if abs(shifts_s[0] - exact_s) < 1e-3:
+            return exact_s
+    return float(shifts_s[0])
 
 
 def tabulate(runs: Sequence[Run], baseline: Any = None) -> pd.DataFrame:

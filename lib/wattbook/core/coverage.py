@@ -16,9 +16,8 @@ from wattbook.core import workload
 
 LONG_WAIT_S = 6 * 3600.0
 LONG_PAUSE_S = 4 * 86400.0
-SURELY_MISSING = (
-    7.0  # where a complete log would hold this many jobs, finding none has a chance of 1 in 1,000
-)
+# Where a complete log would hold this many jobs, finding none has a chance of 1 in 1,000.
+SURELY_MISSING = 7.0
 NEVER_HELD = 2  # a `latency` class that no policy defers
 
 
@@ -26,7 +25,7 @@ def covered_from(tasks: pd.DataFrame) -> float:
     """When the period that a workload covers begins: at its first submission, unless it is a log that was cut."""
     submit = workload.column(tasks, "submit", np.nan)
     if "logged_wait" not in tasks or len(tasks) < 3:
-        return float(submit.min()) if len(tasks) else 0.0
+        return workload.first_submission(tasks)
     wait_s = workload.column(tasks, "logged_wait", 0.0)
     stay_s = wait_s + workload.column(tasks, "duration", np.nan)
     return max(

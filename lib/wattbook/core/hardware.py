@@ -20,6 +20,13 @@ CODES = ["module", "kind", "curve", "first_point", "points"]
 SPEC = [(name, "f8") for name in NUMBERS] + [(name, "i4") for name in CODES]
 
 
+def record_type(fields: dict[str, type], more: list | None = None) -> np.dtype:
+    """The NumPy type of a record with these fields, which are attributes."""
+    codes = {float: "f8", int: "i4", bool: "?"}
+    listed = [(name, codes[kind]) for name, kind in fields.items()]
+    return np.dtype((np.record, np.dtype(listed + (more or []), align=True)))
+
+
 class Plant(NamedTuple):
     """The cooling of one module."""
 

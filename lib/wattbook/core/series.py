@@ -77,7 +77,13 @@ def over(series: pd.Series, start: float, end: float) -> tuple[np.ndarray, np.nd
 def means(series: pd.Series, edges: np.ndarray) -> np.ndarray:
     """The exact mean of the series between each two edges."""
     own, values = over(series, edges[0], edges[-1])
-    return np.diff(np.interp(edges, own, np.append(0, np.cumsum(values * np.diff(own))))) / np.diff(edges)
+    return integrals(own, values, edges) / np.diff(edges)
+
+
+def integrals(own_edges: np.ndarray, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Value times seconds between each two `edges`, for `values` that hold between their `own_edges` and are 0 outside."""
+    so_far = np.append(0, np.cumsum(values * np.diff(own_edges)))
+    return np.diff(np.interp(edges, own_edges, so_far))
 
 
 def add(*parts: pd.Series) -> pd.Series:

@@ -157,20 +157,21 @@ def run_with(
     call: Callable[[], Any] = partial(
         run, *(as_python(policy, question) for question in QUESTIONS[policy.engine]), arguments
     )
-    hint = ""
-    if compiled and not jit.DISABLED:
+    compiled = compiled and not jit.DISABLED
+    if compiled:
         try:
-            call = _specialise(run, policy, arguments)
-            hint = ". To see the line, pass compiled=False"
+            call = partial(stopping.run, _specialise(run, policy, arguments))
         except NotCompilable as reason:
             say_uncompiled(policy, reason)
+            compiled = False
     try:
-        return stopping.run(call) if hint else call()
+        return call()
     except (MemoryError, stopping.Stopped):
         raise
     except Exception as error:
-        if hint and any(with_its_line(error, policy, question, seen) for question, seen in asked.items()):
-            hint = ""
+        repeats = (with_its_line(error, policy, question, seen) for question, seen in asked.items())
+        has_line = not compiled or any(repeats)
+        hint = "" if has_line else ". To see the line, pass compiled=False"
         raise blame(policy, error, hint, fields) from error
 
 

@@ -27,6 +27,7 @@ QUESTIONS = {
         "share": ("task", "place", "now"),
     },
 }
+NOTES = 64  # floats that a policy may keep for itself
 # Each prediction, and the column that it predicts.
 PREDICTED = {"estimate": "duration", "use_estimate": "use"}
 
@@ -49,7 +50,7 @@ class Policy:
     base
         The name of the built-in that it is or was made from, if any.
     rules
-        For the deadline and slot engines, what it fixes before a run: the levels used, the order of tasks, the wind.
+        For the deadline and slot engines, what it fixes before a run: the `levels` used, or the `order` of tasks.
     settings
         What a user may change, by name, with the present values.
     choices
@@ -95,10 +96,17 @@ class Policy:
         arguments = QUESTIONS[self.engine][question]
         return inspecting.parameters(self.functions[question], len(arguments)) if "state" in arguments else {}
 
+    def defaults(self) -> dict[str, Any]:
+        """The `parameters` of all its functions together."""
+        return {
+            name: default
+            for question in self.functions
+            for name, default in self.parameters(question).items()
+        }
+
     def setting_names(self) -> list[str]:
         """Its settings, and the parameters of its functions that have no value yet."""
-        parameters = [name for question in self.functions for name in self.parameters(question)]
-        return list(dict.fromkeys([*self.settings, *parameters]))
+        return list({**self.settings, **self.defaults()})
 
     def users_functions(self) -> list[Any]:
         """Those of its functions that are not Wattbook's own."""

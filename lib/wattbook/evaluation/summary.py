@@ -85,7 +85,7 @@ def result_of(
     if (codes < 0).any():
         raise InputError(f"the outcome of task {codes.argmin()} must be one of {', '.join(OUTCOMES)}")
     submit, duration, cores = (workload.column(tasks, name, np.nan) for name in workload.REQUIRED)
-    first = float(submit.min()) if len(tasks) else 0.0
+    first = workload.first_submission(tasks)
     instant = (duration == 0) & (codes == COMPLETED)
     wait_s = floats(schedule.outcomes, "wait_s")
     waits = wait_s[~np.isnan(wait_s)] if np.isnan(wait_s.sum()) else wait_s

@@ -69,7 +69,7 @@ def in_words(steps_s: np.ndarray) -> str:
 
 
 def _duration(seconds: float) -> str:
-    unit, size = next(
-        pair for pair in (("h", 3600), ("min", 60), ("s", 1)) if seconds % pair[1] == 0 or pair[1] == 1
-    )
-    return f"{seconds / size:g} {unit}"
+    for unit, size in (("h", 3600), ("min", 60)):
+        if seconds % size == 0:
+            return f"{seconds / size:g} {unit}"
+    return f"{seconds:g} s"

@@ -86,7 +86,6 @@ def read_series(
     notes = {
         "rows without a value": int(np.isnan(values).sum()),
         "rows in the hour that the clocks skip": _count_skipped(source, batch, time, times, values, zone),
-        "repeated stamps averaged": 0,
     }
     is_zoned = zone.stated or local_timezone is not None or not spelling.used_timezone
     by_stamp, notes["repeated stamps averaged"] = _one_a_stamp(source, times, values, labels, is_zoned)
@@ -152,16 +151,17 @@ def _roles(source: Source, time: list[str]) -> tuple[list[str], list[str]]:
         texts = stamps.texts(source, name)
         if name in time or is_dated(source.sample[name]):
             continue
-        if any(re.fullmatch(A_NUMBER, text) for text in texts) or not len(
-            present(source.sample[name]).drop_null()
-        ):
+        if any(re.fullmatch(A_NUMBER, text) for text in texts) or _is_empty(source.sample[name]):
             numeric.append(name)
         else:
             labels.append(name)
-    named = [
-        name for name in numeric if source.titles[name]
-    ]  # a column without a name counts rows, or is empty
+    # A column without a name counts rows, or is empty.
+    named = [name for name in numeric if source.titles[name]]
     return labels, named or numeric
+
+
+def _is_empty(cells: pa.ChunkedArray) -> bool:
+    return not len(present(cells).drop_null())
 
 
 def _value_column(source: Source, kind: str, column: str | None, numeric: list[str]) -> str:
@@ -209,12 +209,10 @@ def _likely(source: Source, kind: str, numeric: list[str]) -> list[str]:
     ]
     if source.publisher is publishers.NOBODY or not found:
         found = [name for name in numeric if name in found or re.search(units.KINDS[kind], name)] or numeric
-    begin_empty = [name for name in found if not len(present(source.sample[name]).drop_null())]
+    begin_empty = [name for name in found if _is_empty(source.sample[name])]
     if begin_empty and len(found) > 1:
         whole = source.rows(begin_empty).table
-        found = [
-            name for name in found if name not in begin_empty or len(present(whole[name]).drop_null())
-        ] or found
+        found = [name for name in found if name not in begin_empty or not _is_empty(whole[name])] or found
     return [name for name in found if "forecast" not in name] or found
 
 

@@ -31,9 +31,8 @@ def best_yesterday(task: Record, signal: Records, state: State) -> float:
     if task.latency != 0 or task.asked or task.now - DAY < signal[0].start:
         return task.now
     step_s = signal[0].end - signal[0].start
-    known_s = (
-        DAY - state.tally[0].max_delay_s - step_s
-    )  # beyond this, yesterday's run would reach into the future
+    # Beyond this length, yesterday's run would reach into the future.
+    known_s = DAY - state.tally[0].max_delay_s - step_s
     run_s = max(min(task.estimate, known_s), 1.0)
     best = task.now
     least = expected(signal, task.now - DAY, task.now - DAY + run_s)

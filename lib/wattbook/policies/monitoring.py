@@ -7,7 +7,7 @@ from wattbook.engines.event.interface import State, servers_for
 from wattbook.jit import inlined
 
 MAX_HISTORY = 24
-HOUR = 60  # ticks over which `autoscale` takes the usual load
+USUAL_TICKS = 60  # ticks over which `autoscale` takes the usual load
 # Where `by_loss` keeps its numbers in ``tick.notes``.
 NEXT_LOOK, LOAD_SUM, LOAD_COUNT, FORECAST, JOB_CORES, ERRORS = range(6)
 SHORTFALLS = ERRORS + MAX_HISTORY
@@ -57,7 +57,7 @@ def _at_rank(values: np.ndarray, rank: int) -> float:
 
 
 @inlined
-def look(errors: np.ndarray, shortfalls: np.ndarray, error: float, missed: float) -> float:
+def update_correction(errors: np.ndarray, shortfalls: np.ndarray, error: float, missed: float) -> float:
     """Eq. 13 of Globa et al. (2019): note the latest error, and by how much the load was above the forecast.
 
     Returns what to add to the forecast that was made in advance, which is the mean of the errors.
@@ -76,7 +76,7 @@ def monitoring_interval(interval: float, gain: float, shortfall: float) -> float
 @inlined
 def load_to_keep(seen: np.ndarray, hold: int, margin: float, floor: float) -> float:
     """The highest of the last `hold` loads, or `floor` times the median of the last 60, plus a `margin`."""
-    highest = floor * median(seen[-HOUR:])
+    highest = floor * median(seen[-USUAL_TICKS:])
     for load in seen[-hold:]:
         highest = max(highest, load)
     return highest * (1 + margin)
@@ -120,8 +120,19 @@ def by_loss(
 ) -> int:
     """PCPB's scaling, from section 4 of Globa et al. (2019): the fewest servers whose loss is within `loss`.
 
-    Every `interval` ticks the forecast becomes the mean of the last `history` loads, which is Eq. 13 with no forecast
-    made in advance. The servers of the loss formula are places for a job of the usual size.
+    The forecast is the mean of the recent loads, which is Eq. 13 with no forecast made in advance. The servers of the
+    loss formula are places for a job of the usual size.
+
+    Parameters
+    ----------
+    loss
+        The share of arrivals that may find no place.
+    history
+        How many monitoring intervals the forecast is the mean of.
+    interval
+        The monitoring interval, in ticks.
+    gain
+        The share by which the interval shrinks for each core by which the load was above the forecast.
     """
     if not (0 < loss <= 1 and 1 <= history <= MAX_HISTORY):
         raise ValueError("loss must be above 0 and at most 1, and history from 1 to 24")
@@ -134,7 +145,7 @@ def by_loss(
         observed = notes[LOAD_SUM] / notes[LOAD_COUNT]
         errors = notes[ERRORS : ERRORS + int(history)]
         shortfalls = notes[SHORTFALLS : SHORTFALLS + int(history)]
-        notes[FORECAST] = look(errors, shortfalls, observed, observed - notes[FORECAST])
+        notes[FORECAST] = update_correction(errors, shortfalls, observed, observed - notes[FORECAST])
         notes[NEXT_LOOK] = tick.number + np.rint(monitoring_interval(interval, gain, mean(shortfalls)))
         notes[LOAD_SUM] = notes[LOAD_COUNT] = 0.0
     job_cores = notes[JOB_CORES] or 1.0
@@ -151,9 +162,19 @@ def autoscale(
     margin: float = 0.1,
     floor: float = 0.8,
 ) -> int:
-    """Ours: enough servers for `load_to_keep`, which rises at once and falls slowly."""
-    if not (1 <= hold <= HOUR and margin >= 0 and floor >= 0):
+    """Ours: enough servers for `load_to_keep`, which rises at once and falls slowly.
+
+    Parameters
+    ----------
+    hold
+        For how many ticks a peak of the load is remembered.
+    margin
+        The share to add to the load.
+    floor
+        The share of the median load of the last 60 ticks that is always kept.
+    """
+    if not (1 <= hold <= USUAL_TICKS and margin >= 0 and floor >= 0):
         raise ValueError("hold must be from 1 to 60 ticks, and margin and floor zero or more")
-    remember(tick.notes[:HOUR], offered_cores(tick))
-    seen = tick.notes[max(HOUR - 1 - tick.number, 0) : HOUR]
+    remember(tick.notes[:USUAL_TICKS], offered_cores(tick))
+    seen = tick.notes[max(USUAL_TICKS - 1 - tick.number, 0) : USUAL_TICKS]
     return enough_for(load_to_keep(seen, int(hold), margin, floor), tick, servers, state)

@@ -110,11 +110,7 @@ def _function(record: Policy, question: str, given: Any) -> Callable:
 
 
 def _with_functions(record: Policy, given: dict[str, Any], also_set: Container[str] = ()) -> Policy:
-    """The record with these functions, and with the settings and the knowledge that go with them.
-
-    A setting keeps a value that was chosen for it, and otherwise takes its functions' default. Those must agree,
-    unless it is about to be set.
-    """
+    """The record with these functions, and with the settings and the knowledge that go with them."""
     functions = dict(record.functions)
     for question, value in given.items():
         if value is None and question in ANSWERS:
@@ -122,31 +118,38 @@ def _with_functions(record: Policy, given: dict[str, Any], also_set: Container[s
         else:
             functions[question] = _function(record, question, value)
     changed = replace(record, functions=functions)
-
-    old_defaults = {
-        name: value for question in record.functions for name, value in record.parameters(question).items()
-    }
-    settings = {name: value for name, value in record.settings.items() if name not in old_defaults}
-    chosen = {name for name, value in record.numbers().items() if value != old_defaults.get(name)}
-    for question in functions:
-        for name, default in changed.parameters(question).items():
-            if name in chosen:
-                settings[name] = record.settings[name]
-            elif isinstance(default, NUMBER):
-                value = _checked(name, default, record.name)
-                if name in record.choices and value in range(len(record.choices[name])):
-                    value = record.choices[name][int(value)]
-                if settings.setdefault(name, value) != value and name not in also_set:
-                    raise PolicyError(
-                        f"two functions of the policy share the setting {name}, with the defaults {settings[name]} "
-                        f"and {value}; rename one, or give wb.policy a {name} for both"
-                    )
+    settings = _settings_after(record, changed, also_set)
     if "how_many" in functions:
         settings.setdefault("control_s", CONTROL_S)
     elif "how_many" in record.functions:
         settings.pop("control_s", None)
     choices = {name: words for name, words in record.choices.items() if name in settings}
     return _with_knowledge(replace(changed, settings=settings, choices=choices))
+
+
+def _settings_after(before: Policy, after: Policy, also_set: Container[str]) -> dict[str, Any]:
+    """The settings once the functions have changed.
+
+    A setting keeps a value that was chosen for it, and otherwise takes its functions' default. Those must agree,
+    unless it is about to be set.
+    """
+    old_defaults = before.defaults()
+    settings = {name: value for name, value in before.settings.items() if name not in old_defaults}
+    chosen = {name for name, value in before.numbers().items() if value != old_defaults.get(name)}
+    parameters = [item for question in after.functions for item in after.parameters(question).items()]
+    for name, default in parameters:
+        if name in chosen:
+            settings[name] = before.settings[name]
+        elif isinstance(default, NUMBER):
+            number = _checked(name, default, before.name)
+            words: dict[float, str] = dict(enumerate(before.choices.get(name, [])))
+            value = words.get(number, number)
+            if settings.setdefault(name, value) != value and name not in also_set:
+                raise PolicyError(
+                    f"two functions of the policy share the setting {name}, with the defaults {settings[name]} "
+                    f"and {value}; rename one, or give wb.policy a {name} for both"
+                )
+    return settings
 
 
 def _with_knowledge(record: Policy) -> Policy:
@@ -171,9 +174,8 @@ def _with_knowledge(record: Policy) -> Policy:
 
 def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
     known = record.setting_names()
-    if "settings" in inspecting.fields_read(
-        record.users_functions()
-    ):  # it reads ``state.settings``, so any name will do
+    takes_any_name = "settings" in inspecting.fields_read(record.users_functions())  # as ``state.settings``
+    if takes_any_name:
         known = list(given)
         if known != sorted(known):
             logging.getLogger("wattbook").warning(

@@ -7,7 +7,7 @@ from wattbook import queueing
 from wattbook.core.cluster import Cluster
 from wattbook.errors import InputError
 from wattbook.jit import kernel
-from wattbook.policies.monitoring import load_to_keep, look, mean, monitoring_interval
+from wattbook.policies.monitoring import load_to_keep, mean, monitoring_interval, update_correction
 from wattbook.power import Numbers
 
 
@@ -108,7 +108,9 @@ def _adjust(
             intervals[step] = max(wanted, 1.0) if corrected else wanted
         seen = mean(observed[now:stop])
         missed = seen - mean(forecast[now:stop])
-        correction = look(errors, shortfalls, seen - mean(base[now:stop]) if corrected else missed, missed)
+        correction = update_correction(
+            errors, shortfalls, seen - mean(base[now:stop]) if corrected else missed, missed
+        )
         now = stop
     return forecast, intervals
 

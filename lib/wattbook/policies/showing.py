@@ -40,15 +40,10 @@ def source(built_in: PolicyLike) -> str:
     for module, names in needed.items():
         if names - {"np", "wb"}:
             imports.append(f"from {module} import {', '.join(sorted(names - {'np', 'wb'}))}")
-    own = POLICIES[record.base].settings
     arguments = [repr(record.base)]
     arguments += [f"{question}={function.__name__}" for question, function in record.functions.items()]
-    defaults = {
-        name: value for question in record.functions for name, value in record.parameters(question).items()
-    }
-    changed = {
-        name: value for name, value in record.settings.items() if value != {**defaults, **own}.get(name)
-    }
+    defaults = {**record.defaults(), **POLICIES[record.base].settings}
+    changed = {name: value for name, value in record.settings.items() if value != defaults.get(name)}
     arguments += [f"{name}={value!r}" for name, value in changed.items()]
     last = f"mine = wb.policy({', '.join(arguments)}, name='mine')\n"
     return "\n\n".join(["\n".join(imports) + "\n", *definitions, last])

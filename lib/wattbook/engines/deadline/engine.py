@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattbook.core.hardware import Record, Records
+from wattbook.core.hardware import Record, Records, record_type
 from wattbook.dvs import ROUNDING
 from wattbook.engines.deadline.processors import (
     LATE_S,
@@ -19,14 +19,13 @@ from wattbook.engines.deadline.processors import (
     pace_of,
     work_off,
 )
-from wattbook.engines.event.views import record
 from wattbook.jit import inlined
 from wattbook.stopping import stop_if_asked
 
-ROW = record({"task": int, "server": int, "start": float, "end": float, "cores": float, "speed": float})
+ROW = record_type({"task": int, "server": int, "start": float, "end": float, "cores": float, "speed": float})
 # What the search needs to know of a processor, for tasks with the deadline in hand: its `room`, the `energy` to finish
 # its tasks, and the work that is due by that deadline and after it, with what the floors under their energy need.
-SURVEY = record(dict.fromkeys(["room", "energy", "early", "late", "per_s", "late_floor"], float))
+SURVEY = record_type(dict.fromkeys(["room", "energy", "early", "late", "per_s", "late_floor"], float))
 NOWHERE = -1
 TOO_DEEP = -2
 

@@ -17,11 +17,10 @@ from typing import NamedTuple
 import numpy as np
 
 from wattbook import dvs
-from wattbook.core.hardware import Records
-from wattbook.engines.event.views import record
+from wattbook.core.hardware import Records, record_type
 from wattbook.jit import inlined
 
-ENTRY = record({"work": float, "due": float, "weight": float, "number": int})
+ENTRY = record_type({"work": float, "due": float, "weight": float, "number": int})
 URGENT = 1e30  # the weight of a task that is given none that makes sense, as one that is overdue may be
 LATE_S = 1e-6  # a task that would end this little after its deadline does so only by rounding
 

@@ -18,7 +18,7 @@ from wattbook.engines.record import QUESTIONS, Policy
 from wattbook.errors import PolicyError
 from wattbook.jit import kernel
 
-ANSWERS = {
+MUST_RETURN = {
     "choose": "a server's number or wb.WAIT",
     "when": "a time",
     "how_fast": "a speed",
@@ -30,7 +30,7 @@ _engines: dict[tuple, tuple[Callable, dict[str, Any]]] = {}
 
 def wrong_answer(policy: Policy, question: str, found: str) -> PolicyError:
     subject = f"policy {policy.name}" if question == "choose" else f"the {question} of policy {policy.name}"
-    return PolicyError(f"{subject} must return {ANSWERS[question]} on every path, not {found}")
+    return PolicyError(f"{subject} must return {MUST_RETURN[question]} on every path, not {found}")
 
 
 def compiled_engine(policy: Policy, arguments: tuple, asks_all: bool) -> Callable[..., int]:
@@ -110,13 +110,14 @@ def _build(policy: Policy, question: str, signature: Any, **options: Any) -> Any
         number = getattr(returned, "type", returned)  # that within an optional type
         allowed = numba.types.Integer if question == "choose" else numba.types.Integer | numba.types.Float
         if not isinstance(number, allowed):
-            raise compiling.NotCompilable(f"its {question} does not always return {ANSWERS[question]}")
+            raise compiling.NotCompilable(f"its {question} does not always return {MUST_RETURN[question]}")
         function = numba.njit(signature, nogil=True, **options)(_without_none(function, question))
     function.disable_compile()
     return function
 
 
 def _without_none(function: Callable, question: str) -> Callable:
+    """The function with a number in place of None. Adding 0 tells numba that any other answer is a number."""
     nothing = NO_ANSWER if question == "choose" else np.nan
 
     def of_two(subject: Any, state: Any) -> Any:

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattbook.core.hardware import record_type
 from wattbook.core.schedule import COMPLETED, REJECTED
 from wattbook.engines.event import heap
 from wattbook.engines.event.heap import Heap
-from wattbook.engines.event.views import TASK, record
+from wattbook.engines.event.views import TASK
 
 # What asking a policy can come to. Any status but the first two stops the engine.
 CHOSEN, WAITS, DONE, PAUSED, FULL = range(5)
@@ -16,7 +17,7 @@ CHOOSE, WHEN, HOW_FAST, HOW_MANY = range(4)
 
 # Counts of the tasks `released` and `joined` to the queue, of the `rows` placed, of the plan's `steps` taken and of the
 # servers `planned`. `asking` is the question in hand, and `server` the one that it is about.
-PROGRESS = record(
+PROGRESS = record_type(
     {}, [(name, "i8") for name in ("released", "joined", "rows", "steps", "planned", "asking", "server")]
 )
 

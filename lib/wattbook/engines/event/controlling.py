@@ -7,6 +7,7 @@ import numpy as np
 
 from wattbook import dvs
 from wattbook.core.cluster import Cluster
+from wattbook.core.hardware import record_type
 from wattbook.engines.event import heap
 from wattbook.engines.event.books import (
     CHOOSE,
@@ -27,7 +28,7 @@ from wattbook.engines.event.fleet import Fleet, follow
 from wattbook.engines.event.heap import Heap
 from wattbook.engines.event.interface import State
 from wattbook.engines.event.signals import publish
-from wattbook.engines.event.views import TICK, record
+from wattbook.engines.event.views import TICK
 from wattbook.jit import inlined, jitable
 
 MAX_ASKS = 100_000  # of `when` about one task that has no limit: over two months, once a minute
@@ -35,7 +36,7 @@ PATIENCE_S = (
     7 * 86400.0
 )  # how long `how_many` may leave tasks waiting while nothing runs and nothing more will come
 # `last_busy` is the latest tick at which a task was running or still to come, and `told` counts the news published.
-TIMER = record({"next_tick": float, "pause_at": float, "last_busy": float, "told": int})
+TIMER = record_type({"next_tick": float, "pause_at": float, "last_busy": float, "told": int})
 
 
 class Control(NamedTuple):

@@ -57,10 +57,10 @@ class Simulation:
         compiled: bool = True,
     ) -> None:
         _check_options(queue, queue_limit, max_delay_s)
-        _check_questions(policy, tasks, cluster, awake)
+        self.usage = workload.demand(tasks)
+        _check_questions(policy, tasks, self.usage, cluster, awake)
         compiling.check(policy, interface.FIELDS, WRITABLE)
         self.policy = policy
-        self.usage = workload.demand(tasks)
         origin = workload.first_submission(tasks)
         servers, state = interface.prepare(cluster.hardware(), list(policy.numbers().values()), origin)
         state.tally["arguments"] = compiling.arguments_of(policy)
@@ -80,13 +80,12 @@ class Simulation:
                 raise InputError("ranking orders the servers for scaling, so give it with awake or how_many")
             state.orders[RANKING, 0] = preparing.ranked(ranking, len(servers))
 
-        news = None
+        news = signals.NO_NEWS
         if given:
             seen, news = signals.prepare(given, forecast or {})
             state = state._replace(**seen)  # type: ignore[arg-type]
         self.control = None
         if given or len(policy.functions) > 1:
-            news = signals.prepare({}, {})[1] if news is None else news
             control_s = policy.settings["control_s"] if "how_many" in policy.functions else np.inf
             self.control = controlling.prepare(cluster, len(tasks), rows, news, origin, control_s)
 
@@ -221,7 +220,9 @@ def _check_options(queue: str, queue_limit: Any, max_delay_s: Any) -> None:
         raise InputError(f"max_delay_s must be zero or more, not {max_delay_s!r}")
 
 
-def _check_questions(policy: Policy, tasks: pd.DataFrame, cluster: Cluster, awake: Any) -> None:
+def _check_questions(
+    policy: Policy, tasks: pd.DataFrame, usage: workload.Profiles | None, cluster: Cluster, awake: Any
+) -> None:
     """Raise if an answer of the policy could not be honoured."""
     if "how_many" in policy.functions:
         if awake is not None:
@@ -237,7 +238,6 @@ def _check_questions(policy: Policy, tasks: pd.DataFrame, cluster: Cluster, awak
     if "how_fast" in policy.functions:
         if not any(kind.has_levels for kind in cluster.servers):
             raise InputError(f"the how_fast of {policy.name} needs servers with levels or measured_levels")
-        usage = workload.demand(tasks)
         if usage is not None:
             requests = workload.column(tasks, "cores", np.nan).repeat(np.diff(usage.offsets))
             if (usage.values > requests).any():

@@ -4,21 +4,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattbook.core.hardware import SPEC, Hardware, Plant, Record, server_w
+from wattbook.core.hardware import SPEC, Hardware, Plant, Record, record_type, server_w
 from wattbook.engines.compiling import MAX_PARAMETERS
 from wattbook.engines.event import indexes
 from wattbook.engines.event.indexes import ASLEEP, BY_EFFICIENCY, BY_NUMBER, search
 from wattbook.engines.event.signals import NO_SIGNAL
-from wattbook.engines.event.views import NOTES, SERVER, TASK, TICK, record
+from wattbook.engines.event.views import SERVER, TASK, TICK
+from wattbook.engines.record import NOTES
 from wattbook.jit import inlined, inlined_array, jitable
 
 NO_ANSWER = -(2**40)  # stands for None from `choose`
-MODULE = record(
+MODULE = record_type(
     dict.fromkeys(["tag", "cores", "busy_cores", "power_w"], float)
     | dict.fromkeys(["pick", "awake", "first_group", "stop_group"], int)
 )
-GROUP = record({"first": int, "spare": int})  # the servers of one kind in one module; `spare` can be woken
-TALLY = record(
+GROUP = record_type(
+    {"first": int, "spare": int}
+)  # the servers of one kind in one module; `spare` can be woken
+TALLY = record_type(
     {"finished": float, "misjudged": float, "max_delay_s": float, "awake": int, "indexes": int},
     [("arguments", "f8", (4, MAX_PARAMETERS))],
 )
@@ -130,7 +133,7 @@ def load(server: Record) -> float:
 
 @inlined
 def starts_at(task: Record, server: Record) -> float:
-    """When the task would start on this server, which may have to boot first."""
+    """The time in seconds at which the task would start on this server, which may have to boot first."""
     return max(task.now, server.ready_at) if server.awake else task.now + server.boot_s
 
 

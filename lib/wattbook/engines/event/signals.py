@@ -8,16 +8,20 @@ import numpy as np
 import pandas as pd
 
 from wattbook.core import series
-from wattbook.core.hardware import Record, Records
+from wattbook.core.hardware import Record, Records, record_type
 from wattbook.core.series import DAY
-from wattbook.engines.event.views import record
 from wattbook.errors import InputError
 from wattbook.jit import inlined
 
 FADE_S = 6 * 3600.0  # the time in which today's difference from yesterday is expected to fall to 1/e
 # A signal is an array of steps. Its first step also says how many `readings` are known, and whether it is `daily`.
-STEP = record({"start": float, "end": float, "value": float, "usual": float, "readings": int, "daily": bool})
-NEWS = record({"time": float, "value": float, "usual": float, "signal": int, "step": int, "is_reading": bool})
+STEP = record_type(
+    {"start": float, "end": float, "value": float, "usual": float, "readings": int, "daily": bool}
+)
+NEWS = record_type(
+    {"time": float, "value": float, "usual": float, "signal": int, "step": int, "is_reading": bool}
+)
+NO_NEWS = np.zeros(0, NEWS).view(np.recarray)
 NO_SIGNAL = np.zeros(0, STEP).view(np.recarray)
 
 
@@ -26,7 +30,7 @@ def prepare(
 ) -> tuple[dict[str, np.recarray], np.recarray]:
     """An empty signal for each series, and the news that will fill them, in order of time."""
     signals = {}
-    news = [np.zeros(0, NEWS)]
+    news = []
     for name, values in given.items():
         edges, readings = series.steps(values)
         signal = signals[name] = np.zeros(len(readings), STEP).view(np.recarray)
@@ -76,11 +80,8 @@ def _forecast_news(name: str, edges: np.ndarray, forecast: pd.Series | pd.DataFr
         news = _news(name, issued[row], step, forecast.to_numpy(float)[row, column])
     else:
         own_edges, values = series.steps(forecast)
-        inside = edges.clip(own_edges[0], own_edges[-1])
-        integral, covered_s = (
-            np.diff(np.interp(inside, own_edges, np.append(0, np.cumsum(rate * np.diff(own_edges)))))
-            for rate in (np.nan_to_num(values), np.isfinite(values))
-        )
+        integral = series.integrals(own_edges, np.nan_to_num(values), edges)
+        covered_s = series.integrals(own_edges, np.isfinite(values), edges)
         step = np.flatnonzero(covered_s > 0)
         news = _news(name, edges[step] - DAY, step, integral[step] / covered_s[step])
     if not len(news):

@@ -4,11 +4,8 @@ The classes only describe. A policy gets NumPy records with the same fields, whi
 Times are in seconds on the workload's clock, and memory and storage are in GiB.
 """
 
-import numpy as np
-
-from wattbook.core.hardware import SPEC
-
-NOTES = 64
+from wattbook.core.hardware import SPEC, record_type
+from wattbook.engines.record import NOTES
 
 
 class Task:
@@ -140,13 +137,6 @@ class Tick:
     wanted: int
 
 
-def record(fields: dict[str, type], more: list | None = None) -> np.dtype:
-    """The NumPy type of a record with these fields, which are attributes."""
-    codes = {float: "f8", int: "i4", bool: "?"}
-    listed = [(name, codes[kind]) for name, kind in fields.items()]
-    return np.dtype((np.record, np.dtype(listed + (more or []), align=True)))
-
-
 # The engine's own notes on a server. `relief` is the busy cores that its power curve does not see, since their tasks
 # run at lower levels. `slot` is its place in the list of awake servers, and `stint` the row of its present waking.
 _KEPT = {
@@ -159,6 +149,6 @@ _KEPT = {
     "relief": float,
 }
 
-TASK = record(Task.__annotations__)
-SERVER = record(Server.__annotations__ | _KEPT, SPEC)
-TICK = record(Tick.__annotations__, [("notes", "f8", NOTES)])
+TASK = record_type(Task.__annotations__)
+SERVER = record_type(Server.__annotations__ | _KEPT, SPEC)
+TICK = record_type(Tick.__annotations__, [("notes", "f8", NOTES)])

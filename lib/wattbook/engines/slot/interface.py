@@ -17,9 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattbook.core.hardware import Record
+from wattbook.core.hardware import Record, record_type
 from wattbook.engines.compiling import MAX_PARAMETERS
-from wattbook.engines.event.views import record
 from wattbook.jit import inlined
 
 WAIT, WAIT_ALL, LATER = -1, -2, -3
@@ -81,9 +80,9 @@ class Machine:
     busy: bool
 
 
-TASK = record(Task.__annotations__)
+TASK = record_type(Task.__annotations__)
 # `tight_slot` is the slot that last refused a task, and `tight_use` the use then. It is likely to refuse the next too.
-MACHINE = record(Machine.__annotations__, [("tight_use", "f8"), ("tight_slot", "i8")])
+MACHINE = record_type(Machine.__annotations__, [("tight_use", "f8"), ("tight_slot", "i8")])
 TALLY = np.dtype(
     (
         np.record,

@@ -15,8 +15,7 @@ from wattbook.core.hardware import heat_removal_w
 from wattbook.core.schedule import COMPLETED, OVERFULL, REJECTED, Schedule, always_awake, outcome_table
 from wattbook.core.workload import SLOT_S, Profiles
 from wattbook.engines import compiling, inspecting
-from wattbook.engines.event.views import NOTES
-from wattbook.engines.record import Policy
+from wattbook.engines.record import NOTES, Policy
 from wattbook.engines.slot import engine, interface
 from wattbook.engines.slot.interface import AHEAD, BLOCK, HIGH, LOW
 from wattbook.errors import InputError, PolicyError

@@ -1,0 +1,64 @@
+"""Whether a run reads the future, and so is clairvoyant."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wattbook.core import series, workload
+from wattbook.engines import inspecting
+from wattbook.engines.record import Policy, is_the_truth
+from wattbook.policies import deferral
+
+
+def foresight_of(
+    chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any], given: dict[str, pd.Series]
+) -> str:
+    """What the policy, the queue or the deferral reads of the future, in words. Empty if nothing."""
+    if chosen.foresees:
+        return chosen.foresees
+    reads = set(chosen.reads)
+    if options.get("queue") == "easy":
+        reads.add("estimate")
+    if _holding_reads_estimates(chosen, tasks, options):
+        reads.add("estimate")
+    if "estimate" in reads and is_the_truth(tasks, "estimate"):
+        return "true durations, since estimates are missing or exact"
+    if "use_estimate" in reads and is_the_truth(tasks, "use_estimate"):
+        return "each task's true use, since its estimates are exact"
+    users = chosen.users_functions()
+    if users and len(tasks) > 1 and inspecting.holds(users, tasks["duration"].to_numpy()):
+        return "a copy of the true durations"
+    for name, truth in given.items():
+        if name in options.get("forecast", {}) and _is_made_from(options["forecast"][name], truth):
+            return f"a forecast that is made from the true {name}"
+        if users and truth.nunique() > 1 and inspecting.holds(users, truth.to_numpy()):
+            return f"a copy of the true {name}"
+    return ""
+
+
+def _holding_reads_estimates(chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any]) -> bool:
+    """Whether holding goes by run times: to keep a deadline, or to find the cheapest start."""
+    when = chosen.functions.get("when")
+    if when is None and "deadline" not in tasks:
+        return False
+    has_deadline = np.isfinite(workload.column(tasks, "deadline", np.inf))
+    if has_deadline.any() and "latest" in inspecting.fields_read(chosen.users_functions()):
+        return True
+    if when is None or options.get("max_delay_s") == 0:
+        return False
+    if when not in deferral.BY_SERIES.values():
+        return bool(has_deadline.any())
+    movable = workload.column(tasks, "latency", 0) == 0
+    return bool((movable & has_deadline if when is deferral.for_supply else movable).any())
+
+
+def _is_made_from(forecast: pd.Series | pd.DataFrame, truth: pd.Series) -> bool:
+    """Whether a forecast is the truth with noise, as `wb.forecast.noisy_truth` marks it, or the truth itself."""
+    if forecast.attrs.get("clairvoyant"):
+        return True
+    if isinstance(forecast, pd.DataFrame):
+        return False
+    (times, predicted), (true_times, actual) = series.steps(forecast), series.steps(truth)
+    _, ours, theirs = np.intersect1d(times[:-1], true_times[:-1], return_indices=True)
+    return len(ours) > 1 and np.array_equal(predicted[ours], actual[theirs], equal_nan=True)
