@@ -33,12 +33,13 @@ def study(function: Callable[..., Any], /, **grid: Iterable | Mapping) -> pd.Dat
     cores = joblib.cpu_count()  # the kernels release the interpreter's lock, so threads will do
     calls = stopping.run_all([partial(_call, function, values, {}) for _, values in every], cores)
 
-    results = [(number, result) for number, call in enumerate(calls) for result in call.results]
-    groups = [summary.replicate(result, every[number][0]) for number, result in results]
+    results = [result for call in calls for result in call.results]
+    numbers = [number for number, call in enumerate(calls) for _ in call.results]  # the call that took each
+    groups = [
+        summary.replicate(result, every[number][0]) for number, result in zip(numbers, results, strict=True)
+    ]
     ends: dict[int, dict[Hashable, float]] = defaultdict(dict)
-    for (number, result), end in zip(
-        results, summary.common_ends([r for _, r in results], groups), strict=True
-    ):
+    for number, result, end in zip(numbers, results, summary.common_ends(results, groups), strict=True):
         if end > result.figures["window_end"]:
             ends[number][result.case] = end
     again = [number for number in ends if not _extended(calls[number], ends[number])]
@@ -48,18 +49,10 @@ def study(function: Callable[..., Any], /, **grid: Iterable | Mapping) -> pd.Dat
     for number, call in zip(again, repeats, strict=True):
         calls[number] = call
 
-    if all(len(call.results) == 1 for call in calls) and savings.work_differs(
-        [r.figures for _, r in results], groups
-    ):
+    is_one_run_each = all(len(call.results) == 1 for call in calls)
+    if is_one_run_each and savings.work_differs([result.figures for result in results], groups):
         for call in calls:
-            for row in call.rows:
-                row.update(
-                    {
-                        name: call.results[0].figures[name]
-                        for name in ("completed", "core_hours")
-                        if name not in row
-                    }
-                )
+            _show_work_done(call)
     return tidy((labels, call.rows) for (labels, _), call in zip(every, calls, strict=True))
 
 
@@ -74,6 +67,12 @@ def _call(function: Callable[..., Any], values: Row, ends: dict[Hashable, float]
     watch = summary.Watch([], ends)
     summary.watch.set(watch)
     return Call(_rows(function(**values)), watch.results)
+
+
+def _show_work_done(call: Call) -> None:
+    for row in call.rows:
+        for name in ("completed", "core_hours"):
+            row.setdefault(name, call.results[0].figures[name])
 
 
 def _rows(returned: Any) -> list[Row]:

@@ -14,7 +14,7 @@ from wattbook.core import workload
 from wattbook.errors import InputError
 from wattbook.inputs import delimited
 from wattbook.inputs.delimited import Batch, Layout, key
-from wattbook.inputs.sacct_fields import Fields
+from wattbook.inputs.sacct_fields import Fields, first_known
 from wattbook.inputs.selection import Selection
 from wattbook.inputs.spelling import Spelling, refuse_day_numbers
 
@@ -32,10 +32,9 @@ USED |= {"elapsed", "elapsedraw", "timelimit", "timelimitraw", "nnodes", "allocn
 USED |= {"allocgres", "reqgres", "totalcpu", "consumedenergy", "consumedenergyraw"}
 FREE_TEXT = {"jobname", "submitline", "comment", "admincomment", "systemcomment", "workdir", "constraints"}
 STAMP = r"^\d{4}-\d\d-\d\dT"
-MOST_ODD = (
-    10,
-    0.1,
-)  # a log is refused if more rows than this, and more than this share of them, cannot be read
+# A log is refused if more rows than this, and more than this share of them, cannot be read.
+MAX_ODD_ROWS = 10
+MAX_ODD_SHARE = 0.1
 
 
 def layout(lines: list[str]) -> Layout | None:
@@ -128,7 +127,7 @@ class OddRows:
 
     def close(self, selection: Selection) -> None:
         odd = self.odd + self.misshapen
-        if odd > max(MOST_ODD[0], MOST_ODD[1] * (self.rows + self.misshapen)):
+        if odd > max(MAX_ODD_ROWS, MAX_ODD_SHARE * (self.rows + self.misshapen)):
             raise InputError(
                 f"{self.path}: {odd:,} rows cannot be read, the first at {self.first}. Export with: {COMMAND}"
             )
@@ -143,8 +142,8 @@ def _tasks(fields: Fields) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     text = fields.batch.table
     submit, eligible, start, end = map(fields.moment, ["submit", "eligible", "start", "end"])
     refuse_day_numbers(fields.batch, "submit", submit)
-    cores = _first_known(fields.count("alloccpus", "ncpus"), fields.allocated("cpu"))
-    nodes = _first_known(fields.count("allocnodes", "nnodes"), fields.allocated("node"))
+    cores = first_known(fields.count("alloccpus", "ncpus"), fields.allocated("cpu"))
+    nodes = first_known(fields.count("allocnodes", "nnodes"), fields.allocated("node"))
     # Elapsed leaves out suspensions, and does not depend on the time zone.
     elapsed = next(filter(fields.has, ["elapsed", "elapsedraw"]), "")
     duration = (
@@ -182,10 +181,6 @@ def _tasks(fields: Fields) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
     too_large = (tasks[["cores", "nodes", "memory", "gpus"]] > workload.MAX_SECONDS).any(axis=1)
     fields.odd["jobid"] = too_large.to_numpy()
     return tasks, {"never started": never_started, "still running": np.isnan(end), "no CPUs": ~(cores > 0)}
-
-
-def _first_known(values: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.where(np.isnan(values), others, values)
 
 
 def _seen_before(tasks: pd.DataFrame, seen: set[int]) -> np.ndarray:

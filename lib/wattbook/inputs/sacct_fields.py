@@ -17,9 +17,8 @@ from wattbook.inputs.spelling import DATE, Spelling, is_dated, present
 LENGTH = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?:(?P<h>\d+):)?(?P<m>\d+):(?P<s>[0-5]\d(?:[.,]\d+)?)$"
 AMOUNT = r"(?i)^(?P<number>\d+(?:[.,]\d+)?(?:E[-+]?\d+)?)(?P<letter>[KMGTP]?)(?P<per>[NC]?)\??$"
 NUMBER = r"(?i)^\d+([.,]\d+)?(E[-+]?\d+)?$"
-GROUPED = (
-    "^[1-9]\\d?\\d?([., \xa0\u202f]\\d{3})+$"  # a spreadsheet's thousands: sacct's bare numbers are whole
-)
+# A spreadsheet's thousands: sacct's bare numbers are whole.
+GROUPED = "^[1-9]\\d?\\d?([., \xa0\u202f]\\d{3})+$"
 NO_LIMIT = pa.array(["unlimited", "partition_limit", "invalid"])
 PER_CPU = 2**31 / 1024  # GiB. Some logs show Slurm's flag for "per CPU" as 2^31 MiB more
 NOT_MEASURED_J = 1e18  # Slurm's marks for "no value" are close to 2^64
@@ -76,7 +75,7 @@ class Fields:
         amounts = self.nothing()
         for name in filter(self.has, ["reqtres", "alloctres"]):
             found = _by_distinct(self.batch.table[name], lambda lists: _in_lists(lists, resource))
-            amounts = np.where(np.isnan(found), amounts, found)
+            amounts = first_known(found, amounts)
         return amounts
 
     def memory_gib(self, cores: np.ndarray, nodes: np.ndarray) -> np.ndarray:
@@ -101,7 +100,7 @@ class Fields:
                 older = _by_distinct(
                     self.batch.table[name], lambda lists: np.array(list(map(_gres, lists.to_pylist())))
                 )
-                found = np.where(np.isnan(found), older * copies, found)
+                found = first_known(found, older * copies)
         return found
 
     def energy_kwh(self) -> np.ndarray:
@@ -128,6 +127,11 @@ class Fields:
         return values
 
 
+def first_known(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The values, with the others wherever they are NaN."""
+    return np.where(np.isnan(values), others, values)
+
+
 def _by_distinct(cells: pa.ChunkedArray, parse: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
     """Parse each different text once: a year's jobs ask for few different things."""
     encoded = pc.dictionary_encode(cells.combine_chunks())
@@ -148,7 +152,7 @@ def _length_s(text: pa.Array) -> np.ndarray:
     parts = pc.extract_regex(text, LENGTH)
     units = {"d": 86400, "h": 3600, "m": 60, "s": 1}
     seconds = sum(size * _floats(pc.struct_field(parts, unit)) for unit, size in units.items())
-    return np.where(np.isnan(seconds), _plain_length_s(text), seconds)
+    return first_known(np.asarray(seconds), _plain_length_s(text))
 
 
 def _amount(text: pa.Array, bare: str = "", base: float = 1024) -> np.ndarray:

@@ -140,14 +140,9 @@ def _open_meteo_text(path: Path, head: list[str], place: Layout) -> list[Source]
         # Lines come without their outer quotes.
         lines = [f'"{line}"' if f'"{place.separator}"' in line else line for line in lines]
         block = _text(path, lines, int(text.lines[first]) - 1, int(text.lines[stop - 1]))
-        found.append(
-            (
-                stop - first,
-                replace(
-                    block, publisher=publishers.OPEN_METEO, utc_offset_s=int(re.split("[.,]", offset)[0])
-                ),
-            )
-        )
+        offset_s = int(re.split("[.,]", offset)[0])
+        block = replace(block, publisher=publishers.OPEN_METEO, utc_offset_s=offset_s)
+        found.append((stop - first, block))
     if not found:
         raise InputError(f"{path}: found no table with a column named time")
     return [block for _, block in sorted(found, key=lambda pair: -pair[0])]
