@@ -92,10 +92,12 @@ class Centre:
         alpha = math.ceil(math.log2(max(task.estimate / 60, 1)))
         return alpha, max(1, math.floor(2 * (self.now - self.origin + task.estimate) / 60 / 2**alpha))
 
-    def marginal(self, task, s):
+    def marginal(self, task, s, look_ahead):
         heat = sum(other.watts() for other in self.modules[s.module])
         run = task.estimate / s.speed
         shared = min(max(s.until - max(self.now, s.ready), 0), run)
+        if s.tasks and not look_ahead:
+            shared = run
         rises = [
             s.power(s.load() + task.cores) - s.watts(),
             s.power(task.cores) - (s.power(0) if s.planned else s.sleep_w),
@@ -116,7 +118,7 @@ class Centre:
         drawn = asleep[int(task.draw * len(asleep)) if rule == "random" else 0]
         return next(s for s in asleep if s.kind is drawn.kind)
 
-    def choose(self, policy, task, wake="random", spread=False, classify=True):
+    def choose(self, policy, task, wake="random", spread=False, classify=True, look_ahead=True):
         room = [s for s in self.servers if s.fits(task)]
         if not room:
             return None
@@ -153,8 +155,8 @@ class Centre:
                     return found
             return awake[0]
         options = alike + [s for s in room if not s.awake] or awake
-        least = min(self.marginal(task, s) for s in options)
-        return next(s for s in options if self.marginal(task, s) <= least + 1e-9 * abs(least))
+        least = min(self.marginal(task, s, look_ahead) for s in options)
+        return next(s for s in options if self.marginal(task, s, look_ahead) <= least + 1e-9 * abs(least))
 
 
 def simulate(

@@ -12,6 +12,8 @@ VARIANTS = [(name, {}) for name in POLICIES] + [
     ("tech-1", {"wake": "efficient"}),
     ("tech-2", {"wake": "efficient", "spread": True}),
     ("eats", {"classify": False}),
+    ("eats", {"look_ahead": False}),
+    ("eats", {"classify": False, "look_ahead": False}),
 ]
 
 

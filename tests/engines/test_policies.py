@@ -98,6 +98,14 @@ def test_equation_18(run, end, label):
     assert classify(run, end) == label
 
 
+@pytest.mark.parametrize(("look_ahead", "server"), [(True, 1), (False, 0)])
+def test_eats_charges_for_keeping_a_server_awake_only_if_it_looks_ahead(look_ahead, server):
+    tasks = jobs((0, 10, 3), (0, 1000, 2), (1, 900, 1))  # the fuller server empties first
+    policy = wb.policy("eats", classify=False, look_ahead=look_ahead)
+    placements = wb.simulate(tasks, servers(2, curve="fan"), policy).schedule.placements
+    assert list(placements.server) == [0, 1, server]
+
+
 def test_a_policy_may_not_edit_a_server_and_is_told_of_a_misspelt_field():
     def edits(task, servers, state):
         servers[0].free_cores += 1

@@ -93,7 +93,9 @@ _RECORDS = [
         choices=WAKE,
         reads=ESTIMATE,
     ),
-    _event("eats", eats.eats, settings={"slot_s": 60.0, "classify": True}, reads=ESTIMATE),
+    _event(
+        "eats", eats.eats, settings={"slot_s": 60.0, "classify": True, "look_ahead": True}, reads=ESTIMATE
+    ),
     _event("pcpb", pcpb.pcpb),
     _deadline("edf-dvs", EDF, EVERY_LEVEL),
     _deadline("edf-max", EDF, TOP_LEVEL),

@@ -39,15 +39,18 @@ def matches(slot: int, label: float, state: State) -> bool:
 
 
 @inlined
-def marginal_j(task: Record, server: Record, state: State) -> float:
-    """Energy that the placement adds to server, cooling and switching: Algorithm 2 as section 5.2 means it.
+def marginal_j(task: Record, server: Record, look_ahead: float, state: State) -> float:
+    """Joules that the placement adds to server, cooling and switching (Algorithm 2).
 
     The task adds power at the server's present load until the server's other tasks are expected to end.
-    From then on it alone keeps the server awake.
+    From then on it alone keeps the server awake, as section 5.2 means it. Without `look_ahead`, the other
+    tasks are taken to outlast it, as in line 7 of the algorithm.
     """
     module, plant = state.modules[server.module], state.plant
     run_s = task.estimate / server.speed
     shared_s = min(max(server.busy_until - max(task.now, server.ready_at), 0.0), run_s)
+    if server.tasks > 0 and not look_ahead:
+        shared_s = run_s
     joules = 0.0
     if shared_s > 0:
         joules += shared_s * _with_cooling(added_w(task, server, state), module, state)
@@ -69,13 +72,15 @@ def _with_cooling(watts: float, module: Record, state: State) -> float:
 
 
 @jitable
-def cheapest_awake(task: Record, label: float, servers: np.recarray, state: State) -> tuple[int, float]:
+def cheapest_awake(
+    task: Record, label: float, look_ahead: float, servers: np.recarray, state: State
+) -> tuple[int, float]:
     """Among the awake servers with this label, or all of them for label 0."""
     best, least = WAIT, np.inf
     for slot in range(state.tally[0].awake):
         if matches(slot, label, state) and fits(task, servers[state.awake[slot]]):
             s = state.awake[slot]
-            cost = marginal_j(task, servers[s], state)
+            cost = marginal_j(task, servers[s], look_ahead, state)
             if (
                 best == WAIT
                 or cost < least - TIE * abs(least)
@@ -101,7 +106,7 @@ def cheapest_asleep(task: Record, to_beat_j: float, servers: np.recarray, state:
         group = state.groups[g]
         if can_wake(group, task, servers) and least_waking_j(task, servers[group.first]) < least:
             s = first_spare(group, task, servers, state)
-            cost = marginal_j(task, servers[s], state)
+            cost = marginal_j(task, servers[s], True, state)
             if s != WAIT and (least == np.inf or cost < least - TIE * abs(least)):
                 best = s
                 least = cost
@@ -110,19 +115,26 @@ def cheapest_asleep(task: Record, to_beat_j: float, servers: np.recarray, state:
 
 @jitable
 def eats(
-    task: Record, servers: np.recarray, state: State, classify: float = True, slot_s: float = 60.0
+    task: Record,
+    servers: np.recarray,
+    state: State,
+    classify: float = True,
+    slot_s: float = 60.0,
+    look_ahead: float = True,
 ) -> int:
     """Algorithm 1: the least marginal energy (Algorithm 2) among servers with the task's label and sleeping servers.
 
     With neither, the cheapest awake server with room. Looks at every awake server and every kind.
+    `slot_s` is the unit of time of Eq. 18, in seconds. Without `classify`, every awake server is a candidate.
+    Without `look_ahead`, a task is not charged for keeping a busy server awake for longer.
     """
     task.label = label_of(task, slot_s, state) if classify else ANY_LABEL  # Eq. 18
-    awake, awake_j = cheapest_awake(task, task.label, servers, state)
+    awake, awake_j = cheapest_awake(task, task.label, look_ahead, servers, state)
     asleep = cheapest_asleep(task, awake_j, servers, state)
     if asleep != WAIT:
         return asleep
     if awake == WAIT:
-        awake, _ = cheapest_awake(task, ANY_LABEL, servers, state)
+        awake, _ = cheapest_awake(task, ANY_LABEL, look_ahead, servers, state)
     return awake
 
 
