@@ -14,8 +14,10 @@ dependencies:
   - jinja2>=3.1.5
   - joblib>=1.4
   - jupyterlab>=4.2
+  - latex2mathml>=3.77
   - lazy-loader>=0.4
   - matplotlib-base>=3.9
+  - mistune>=3
   - nbconvert>=7.16.5
   - nbformat>=5.10
   - numba>=0.62,<0.69
@@ -26,6 +28,7 @@ dependencies:
   - pvlib>=0.11
   - pyarrow>=18
   - pydantic>=2.9
+  - pygments>=2.15
   - pytorch-cpu>=2.4
   - requests>=2.32
   - ruamel.yaml>=0.18

@@ -57,7 +57,7 @@ from .policies import scaling as scaling
 from .policies.naming import policy as policy
 from .policies.showing import source as source
 from .reporting import plots as plots
-from .reporting.claims import Report as Report
+from .reporting.report import Report as Report
 from .reporting.runner import reproduce as reproduce
 from .simulation import Run as Run
 from .simulation import simulate as simulate

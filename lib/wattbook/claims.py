@@ -1,27 +1,33 @@
 """What a notebook imports to judge a paper's claims."""
 
-from wattbook.reporting.claims import (
+from wattbook.reporting.report import Report
+from wattbook.reporting.tables import plain
+from wattbook.reporting.verdicts import (
     CALIBRATED,
+    DEPENDS,
     DIFFERS,
+    INCONCLUSIVE,
     NOT_CHECKABLE,
     REPRODUCED,
     VERDICTS,
-    Report,
     close,
     holds,
+    judge,
     span,
-    styled,
 )
 
 __all__ = [
     "CALIBRATED",
+    "DEPENDS",
     "DIFFERS",
+    "INCONCLUSIVE",
     "NOT_CHECKABLE",
     "REPRODUCED",
     "VERDICTS",
     "Report",
     "close",
     "holds",
+    "judge",
+    "plain",
     "span",
-    "styled",
 ]

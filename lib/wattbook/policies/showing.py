@@ -28,11 +28,11 @@ def source(built_in: PolicyLike) -> str:
             f"source shows the functions of built-in policies, and {record.name} is not made of those"
         )
     functions = list(dict.fromkeys(record.functions.values()))
-    definitions = [re.sub(r"\A(@.*\n)+", "", inspect.getsource(function)) for function in functions]
+    definitions = [definition(function) for function in functions]
     defined = {function.__name__ for function in functions}
     needed: dict[str, set[str]] = {}
-    for function, definition in zip(functions, definitions, strict=True):
-        needed.setdefault(function.__module__, set()).update(_globals_in(definition, function) - defined)
+    for function, text in zip(functions, definitions, strict=True):
+        needed.setdefault(function.__module__, set()).update(_globals_in(text, function) - defined)
 
     imports = ["import wattbook as wb"]
     if any("np" in names for names in needed.values()):
@@ -49,7 +49,12 @@ def source(built_in: PolicyLike) -> str:
     return "\n\n".join(["\n".join(imports) + "\n", *definitions, last])
 
 
-def _globals_in(definition: str, function: Callable) -> set[str]:
+def definition(function: Callable) -> str:
+    """A function's code, without the decorators that compile it."""
+    return re.sub(r"\A(@.*\n)+", "", inspect.getsource(getattr(function, "py_func", function)))
+
+
+def _globals_in(text: str, function: Callable) -> set[str]:
     """The names from its module that a function's text uses, in its annotations too."""
-    names = {node.id for node in ast.walk(ast.parse(definition)) if isinstance(node, ast.Name)}
+    names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
     return (names & function.__globals__.keys()) - set(function.__code__.co_varnames)

@@ -1,53 +1,19 @@
-"""One style for every figure, and the kinds of plot that several notebooks draw."""
+"""The kinds of plot that several notebooks draw. Notebooks reach the style, diagrams and explorers through here too."""
 
-import io
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from wattbook.core import storing
 from wattbook.evaluation.savings import intervals
-
-# The colour-blind safe palette of Okabe and Ito. Marks and dashes repeat what colour says.
-COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
-MARKERS = "os^DvPX*"
-STYLE: dict[Any, Any] = {
-    "axes.prop_cycle": cycler(color=COLOURS) + cycler(linestyle=["-", "--", "-.", ":"] * 2),
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": "medium",
-    "figure.constrained_layout.use": True,
-    "figure.titleweight": "bold",
-    "figure.titlesize": "medium",
-    "font.size": 10,
-    "grid.color": "#e6e6e6",
-    "legend.fontsize": "small",
-    "legend.edgecolor": "none",
-    "lines.markersize": 4.5,
-    "savefig.dpi": 120,
-}
-
-
-def figure(columns: int = 1, rows: int = 1, height: float = 3.4, **options: Any) -> tuple[Figure, Any]:
-    """A figure and its axes in the house style, which stays on for later plots."""
-    plt.rcParams.update(STYLE)
-    return plt.subplots(
-        rows, columns, figsize=(min(5.0 + 2.6 * columns, 12.5), height * rows + 0.3), **options
-    )
-
-
-def literal(label: object) -> str:
-    """A user's label, such that matplotlib does not read its dollar signs as mathematics."""
-    return str(label).replace("$", r"\$")
+from wattbook.reporting.diagrams import gantt as gantt
+from wattbook.reporting.explorers import explore as explore
+from wattbook.reporting.style import COLOURS, MARKERS, STYLE, figure, literal, time_unit
 
 
 def lines(ax: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "policy", **labels: Any) -> None:
@@ -84,39 +50,11 @@ def bars(ax: Axes, table: pd.DataFrame, value: str, by: str = "policy", **labels
     ax.set(**labels)
 
 
-def explore(draw: Callable[..., Figure], **choices: Sequence) -> None:
-    """Show a slider per argument, starting at its middle choice, above the figure that `draw` returns.
-
-    The figure is an ordinary output, so it stays in a saved notebook, under papermill and in HTML.
-    """
-    import ipywidgets
-    from IPython.display import Image, display
-
-    options = {"continuous_update": False, "style": {"description_width": "9em"}, "layout": {"width": "26em"}}
-    sliders = {
-        name: ipywidgets.SelectionSlider(
-            options=list(values), index=len(values) // 2, description=name.replace("_", " "), **options
-        )
-        for name, values in choices.items()
-    }
-
-    def picture() -> Image:
-        drawn, png = draw(**{name: slider.value for name, slider in sliders.items()}), io.BytesIO()
-        drawn.savefig(png, dpi=90)
-        plt.close(drawn)
-        return Image(png.getvalue(), alt=drawn.get_suptitle())
-
-    display(ipywidgets.Box(list(sliders.values()), layout={"flex_flow": "row wrap"}))
-    shown = display(picture(), display_id=True)
-    for slider in sliders.values():
-        slider.observe(lambda _: shown.update(picture()), "value")
-
-
 def power(run: Any, ax: Axes | None = None) -> Axes:
     """A run's power over time, by part."""
     ax, span = ax or figure(height=2.8)[1], max(run.schedule.end - run.schedule.start, 1e-9)
     step_s = span / 600
-    table, (unit, seconds) = run.power(step_s), _time_unit(span)
+    table, (unit, seconds) = run.power(step_s), time_unit(span)
     parts = {"servers": table.server_w, "cooling": table.cooling_w, "switching": table.transition_w}
     parts = {name: watts / 1000 for name, watts in parts.items() if watts.any() or name == "servers"}
     ax.stackplot(
@@ -135,7 +73,7 @@ def power(run: Any, ax: Axes | None = None) -> Axes:
 def occupancy(run: Any, ax: Axes | None = None) -> Axes:
     """The share of cores held on each server that a run used, over time."""
     ax, span = ax or figure(height=2.8)[1], max(run.schedule.end - run.schedule.start, 1e-9)
-    rows, steps, (unit, seconds) = run.schedule.placements, 600, _time_unit(span)
+    rows, steps, (unit, seconds) = run.schedule.placements, 600, time_unit(span)
     used, line = np.unique(rows.server, return_inverse=True)
     band = line * min(len(used), 400) // max(len(used), 1)  # many servers share a line of the picture
     share = rows.cores.to_numpy() / run.cluster.table().cores.to_numpy()[rows.server]
@@ -182,7 +120,3 @@ def save_savings(savings: pd.DataFrame, title: str, path: Path) -> None:
         ax.set_yticks(range(len(rows)), [", ".join(f"{k} {v}" for k, v in row.items()) for row in rows])
         ax.set(xlabel=title, ylim=(len(savings) - 0.5, -0.5))
         ax.figure.savefig(partial)  # type: ignore[union-attr]
-
-
-def _time_unit(span_s: float) -> tuple[str, float]:
-    return ("days", 86400) if span_s > 3 * 86400 else ("h", 3600) if span_s > 7200 else ("s", 1)

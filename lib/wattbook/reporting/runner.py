@@ -19,7 +19,7 @@ from wattbook.core import storing
 from wattbook.core.ownership import OwnFiles, in_the_way
 from wattbook.errors import unknown
 from wattbook.paths import BUNDLED, PACKAGE
-from wattbook.reporting import claims, notebooks
+from wattbook.reporting import cards, notebooks
 
 RECORD = "record.json"
 OVERVIEW = ["index.html", "scorecard.csv"]
@@ -172,11 +172,11 @@ def write_index(out: Path) -> pd.DataFrame:
     runs = records(out)
     files = [out / name / "claims.csv" for name in runs]
     tables = [pd.read_csv(file, dtype=str, keep_default_na=False) for file in files if file.exists()]
-    scorecard = pd.concat(tables or [pd.DataFrame(columns=claims.COLUMNS)], ignore_index=True)
+    scorecard = pd.concat(tables or [pd.DataFrame(columns=cards.COLUMNS)], ignore_index=True)
     template = jinja2.Template(
         (PACKAGE / "reporting/index.html.j2").read_text(encoding="utf-8"), autoescape=True
     )
-    page = template.render(runs=runs, scorecard=claims.styled(scorecard).to_html())
+    page = template.render(runs=runs, scorecard=scorecard.to_html())
     overview = _overview(out)
     with overview.writing("scorecard.csv") as partial:
         storing.save_table(scorecard, partial)

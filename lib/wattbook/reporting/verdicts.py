@@ -1,0 +1,171 @@
+"""From evidence to a verdict on a claim.
+
+A *reading* of a paper is one choice for each thing that it leaves open. Under each reading a claim's rule holds, fails
+or is undecided, and the verdict follows from all of these outcomes together.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from wattbook.errors import unknown
+
+REPRODUCED = "reproduced"
+DIFFERS = "differs"
+DEPENDS = "depends"
+INCONCLUSIVE = "inconclusive"
+CALIBRATED = "calibrated"
+NOT_CHECKABLE = "not checkable"
+MEANINGS = {
+    REPRODUCED: "The rule holds under every reading of the paper that we tried.",
+    DIFFERS: "The rule fails under every reading that we tried, on data that can decide it.",
+    DEPENDS: "It turns on something that the paper leaves open. The note says what, and which way.",
+    INCONCLUSIVE: "There is too little evidence: the interval spans both answers, or the run was small.",
+    CALIBRATED: "An input was fitted to this result, so agreement proves nothing.",
+    NOT_CHECKABLE: "The note says what is missing.",
+}
+VERDICTS = tuple(MEANINGS)
+FIRM = (REPRODUCED, DIFFERS, DEPENDS)
+HOLDS = "holds"
+FAILS = "fails"
+UNDECIDED = "undecided"
+
+
+def holds(condition: ArrayLike) -> str:
+    """The verdict of an exact rule: `reproduced` if the condition is true in every case, and else `differs`."""
+    if np.size(condition) == 0:
+        return INCONCLUSIVE
+    return REPRODUCED if np.all(condition) else DIFFERS
+
+
+def close(ours: ArrayLike, published: ArrayLike, tolerance: float) -> str:
+    """The verdict on numbers that should agree, within `tolerance` as a share of the published ones."""
+    return holds(np.isclose(ours, published, rtol=tolerance, atol=0))
+
+
+def judge(
+    found: pd.DataFrame | pd.Series,
+    readings: str | Sequence[str] = (),
+    above: float | None = 0.0,
+    below: float | None = None,
+) -> pd.Series:
+    """Whether a claim holds, fails or is undecided, under each reading of its paper.
+
+    Parameters
+    ----------
+    found
+        Intervals, in columns `low` and `high` as from `wb.paired`, or a Series of true and false for exact results.
+    readings
+        The levels of its index that are open assumptions. Other levels are cases, such as loads. A reading holds
+        if all its cases hold, and fails if any of them fails.
+    above, below
+        The claim is that the true value lies between these, in the unit of the intervals. None leaves a side open.
+        An interval that crosses a limit, or is missing, decides nothing.
+
+    Examples
+    --------
+    >>> savings = pd.DataFrame({"low": [2, -1, -9], "high": [5, 4, -3]}, pd.Index(list("abc"), name="rule"))
+    >>> judge(savings, "rule").tolist()
+    ['holds', 'undecided', 'fails']
+    """
+    readings = [readings] if isinstance(readings, str) else list(readings)
+    for name in readings:
+        if name not in found.index.names:
+            raise unknown("level of the index", name, map(str, found.index.names))
+    cases = _cases(found, -np.inf if above is None else above, np.inf if below is None else below)
+    if not readings:
+        return pd.Series([_all_of(cases)])
+    return cases.groupby(level=readings, sort=False, observed=True).agg(_all_of)
+
+
+def _cases(found: pd.DataFrame | pd.Series, above: float, below: float) -> pd.Series:
+    if isinstance(found, pd.Series):
+        truths = found.astype("boolean")
+        is_true = truths.fillna(False).to_numpy(bool)
+        is_false = (~truths).fillna(False).to_numpy(bool)
+    else:
+        low = found["low"].to_numpy(float)
+        high = found["high"].to_numpy(float)
+        is_true = (low > above) & (high < below)
+        is_false = (high <= above) | (low >= below)
+    return pd.Series(np.select([is_true, is_false], [HOLDS, FAILS], UNDECIDED), found.index)
+
+
+def _all_of(cases: pd.Series) -> str:
+    if (cases == FAILS).any():
+        return FAILS
+    return HOLDS if set(cases) == {HOLDS} else UNDECIDED
+
+
+def overall(outcomes: pd.Series) -> str:
+    """The verdict that follows from a claim's outcomes under all readings."""
+    seen = set(outcomes)
+    if strange := seen - {HOLDS, FAILS, UNDECIDED}:
+        raise unknown("outcome", str(strange.pop()), [HOLDS, FAILS, UNDECIDED])
+    if {HOLDS, FAILS} <= seen:
+        return DEPENDS
+    if seen == {HOLDS}:
+        return REPRODUCED
+    return DIFFERS if seen == {FAILS} else INCONCLUSIVE
+
+
+def describe(outcomes: pd.Series) -> str:
+    """Under how many readings a claim holds and, if that depends, on which assumptions."""
+    if len(outcomes) < 2:
+        return ""
+    phrases = {HOLDS: "holds", FAILS: "fails", UNDECIDED: "is undecided"}
+    counts = outcomes.value_counts()
+    if len(counts) == 1:
+        return f"It {phrases[outcomes.iloc[0]]} under all {len(outcomes)} readings."
+    tallies = [
+        f"{phrase} under {counts[outcome]}" for outcome, phrase in phrases.items() if outcome in counts
+    ]
+    sentence = f"Of {len(outcomes)} readings, it {_listed(tallies, 'and')}."
+    for outcome in (HOLDS, FAILS):
+        if outcome in counts and (condition := _condition(outcomes, outcome)):
+            sentence += f" It {phrases[outcome]} {condition}."
+    return sentence
+
+
+def _condition(outcomes: pd.Series, outcome: str) -> str:
+    """The readings with an outcome, in words: all of them if that is short, or else what they have in common."""
+    readings = outcomes.index.to_frame(index=False).astype(str)
+    matches = (outcomes == outcome).to_numpy()
+    values = {name: list(readings.loc[matches, name].unique()) for name in readings}
+    shared = {name: own for name, own in values.items() if len(own) < readings[name].nunique()}
+    for size in range(1, len(shared) + 1):
+        for names in itertools.combinations(shared, size):
+            covered = readings[list(names)].isin(shared).all(axis=1).to_numpy()
+            if (covered == matches).all():
+                return "where " + _in_words({name: shared[name] for name in names})
+    if shared:
+        return "only where " + _in_words(shared) + ", and not always there"
+    return ""
+
+
+def _in_words(values: dict[str, list[str]]) -> str:
+    return " and ".join(f"“{name}” is {_listed(own, 'or')}" for name, own in values.items())
+
+
+def _listed(items: list[str], conjunction: str) -> str:
+    *others, last = items
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def span(low: ArrayLike, high: ArrayLike | None = None, unit: str = "", digits: int = 3) -> str:
+    """The range of some numbers as text, such as ``"52.1 to 67.4 %"``, to so many significant digits."""
+    values = np.append(low, low if high is None else high).astype(float)
+    if np.isnan(values).all():
+        return ""
+    ends = [rounded(np.nanmin(values), digits), rounded(np.nanmax(values), digits)]
+    return f"{' to '.join(dict.fromkeys(ends))} {unit}".strip()
+
+
+def rounded(number: float, digits: int = 3) -> str:
+    """A number as text, to so many significant digits. Whole units are never rounded away."""
+    if abs(number) >= 10 ** (digits - 1):
+        return f"{number:,.0f}"
+    return f"{float(f'{number:.{digits}g}') + 0.0:,g}"  # adding zero turns -0 into 0
