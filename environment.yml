@@ -17,7 +17,6 @@ dependencies:
   - latex2mathml>=3.77
   - lazy-loader>=0.4
   - matplotlib-base>=3.9
-  - mistune>=3
   - nbconvert>=7.16.5
   - nbformat>=5.10
   - numba>=0.62,<0.69

@@ -13,6 +13,10 @@ OUT_OF_MEMORY = (
 class InputError(ValueError):
     """A file, table or argument cannot be used. The message names the place and the cause."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What Jupyter shows in place of a traceback through the library."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class PolicyError(InputError):
     """A policy does not compile, raised, or chose a server that cannot take the task."""

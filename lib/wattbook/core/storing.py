@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,8 @@ from typing import Any
 import pandas as pd
 
 from wattbook.errors import InputError
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 @contextmanager
@@ -48,9 +51,15 @@ def save_table(table: pd.DataFrame, path: Path) -> None:
 
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
-    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if isinstance(cell, str) and cell.startswith(FORMULA_STARTS):
         return cell if cell.strip("-+0123456789.e %to/,") == "" else f"'{cell}"
     return cell
+
+
+def read_texts(path: Path) -> pd.DataFrame:
+    """A CSV file from `save_table`, as text, without the apostrophes that guard it against spreadsheets."""
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    return table.replace(f"^'(?=[{re.escape(''.join(FORMULA_STARTS))}])", "", regex=True)
 
 
 def read_json(path: Path) -> dict[str, Any]:

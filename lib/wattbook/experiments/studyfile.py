@@ -330,17 +330,16 @@ def run_simulation(
 
 
 def run_notebook(text: str, /, **parameters: Any) -> dict[str, Any]:
-    """The notebook's claims or, if it has none, the rows of its tables."""
+    """The notebook's claims and findings or, if it has none, the rows of its tables."""
     from wattbook.reporting import notebooks
 
     with tempfile.TemporaryDirectory() as name:
         path = Path(name, "notebook.ipynb")
         path.write_text(text, encoding="utf-8")
         notebooks.execute(
-            path,
-            Path(name, "executed.ipynb"),
-            parameters | ({"out_dir": name} if "out_dir" in notebooks.defaults(path) else {}),
+            path, parameters | ({"out_dir": name} if "out_dir" in notebooks.defaults(path) else {})
         )
-        files = list(Path(name).glob("claims.csv")) or sorted(Path(name).glob("tables/*.csv"))
+        judged = [*Path(name).glob("claims.csv"), *Path(name).glob("findings.csv")]
+        files = judged or sorted(Path(name).glob("tables/*.csv"))
         tables = (pd.read_csv(file).assign(table=file.stem) for file in files)
         return {"rows": [row for table in tables for row in table.to_dict("records")] or [{}]}

@@ -57,10 +57,12 @@ def gantt(ax: Axes, run: Run, names: Sequence[str] | Mapping[int, str] | None = 
             ]
             largest = max(boxes, key=lambda drawn: drawn.get_width() * drawn.get_height())
             label = literal(task if names is None else names[task])
-            ax.annotate(label, largest.get_center(), ha="center", va="center", fontsize="small")
+            middle_x, middle_y = largest.get_center()
+            ax.text(middle_x, middle_y, label, ha="center", va="center", fontsize="small")
     ax.set_yticks(np.arange(len(cores)) + LANE / 2, [f"server {number}" for number in range(len(cores))])
     ax.set_xlim(0, (schedule.end - schedule.start) / seconds)
-    ax.set(ylim=(-0.1, len(cores)), xlabel=f"time ({unit}); grey where a server is awake")
+    booting = ", hatched while it boots" if (schedule.states.ready > schedule.states.wake).any() else ""
+    ax.set(ylim=(-0.1, len(cores)), xlabel=f"time ({unit}); grey where a server is awake{booting}")
     ax.grid(axis="y", visible=False)
 
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
+from wattbook.reporting.notebooks import WIDGET
+
 # A widget whose kernel has gone is left as a line of error text, with no elements in it.
 HIDE_DEAD_WIDGET = (
     f'.jp-OutputArea:has(.wattbook-still) [data-mime-type="{WIDGET}"]:not(:has(*)) {{ display: none }}'
@@ -66,7 +67,7 @@ def explore(draw: Callable[..., Figure], **choices: Sequence) -> None:
     settings = ", ".join(f"{slider.description} {slider.value}" for slider in sliders.values())
     caption = f"The explorer at {settings}. Run the notebook in JupyterLab to move its sliders."
     forms = {"text/html": _still(picture.value, still_id, caption), "text/plain": caption}
-    display(forms, raw=True, metadata={"wattbook": {"still": True}})
+    display(forms, raw=True)
 
 
 def _png(draw: Callable[..., Figure], values: dict[str, object]) -> bytes:

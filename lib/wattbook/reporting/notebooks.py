@@ -13,6 +13,8 @@ from ruamel.yaml import YAML, YAMLError
 from wattbook.errors import InputError, unknown
 from wattbook.paths import NOTEBOOKS
 
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
 
 def bundled() -> dict[str, Path]:
     """The notebooks that run in batch, by name."""
@@ -85,13 +87,12 @@ def _dates_as_text(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date) else value
 
 
-def execute(path: Path, executed: Path, parameters: dict[str, Any], progress: bool = False) -> None:
-    """Run a notebook in this environment's own kernel, and write it with its outputs, also as HTML."""
+def execute(path: Path, parameters: dict[str, Any], progress: bool = False) -> nbformat.NotebookNode:
+    """Run a notebook in this environment's own kernel, and return it with its outputs."""
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
     from nbclient.exceptions import DeadKernelError
-    from nbconvert import HTMLExporter
 
     class OwnKernel(AsyncKernelManager):
         def _kernel_spec_manager_default(self) -> KernelSpecManager:
@@ -126,9 +127,19 @@ def execute(path: Path, executed: Path, parameters: dict[str, Any], progress: bo
         # papermill returns as if all were well after an interrupt or an exit.
         if any(cell.metadata.papermill.status != "completed" for cell in notebook.cells):
             raise InputError(f"{path.stem} was stopped before its last cell")
-        nbformat.write(notebook, executed)
-        page, _ = HTMLExporter().from_notebook_node(notebook, {"metadata": {"name": path.stem}})
-    executed.with_suffix(".html").write_text(page, encoding="utf-8")
+    return notebook
+
+
+def forget_the_run(notebook: nbformat.NotebookNode) -> None:
+    """Take out what meant something only during the run: its temporary folder, and the widgets of its kernel."""
+    notebook.metadata.papermill.parameters.pop("out_dir", None)
+    for cell in notebook.cells:
+        if "injected-parameters" in cell.metadata.get("tags", []):
+            lines = cell.source.splitlines()[1:]
+            given = [line for line in lines if not line.startswith("out_dir = ")]
+            cell.source = "\n".join(["# Set for this run", *given]) if given else ""
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", {})]
 
 
 def _verbatim(path: Path) -> str:

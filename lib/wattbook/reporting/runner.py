@@ -12,14 +12,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import jinja2
+import nbformat
 import pandas as pd
 
 from wattbook.core import storing
 from wattbook.core.ownership import OwnFiles, in_the_way
 from wattbook.errors import unknown
-from wattbook.paths import BUNDLED, PACKAGE
-from wattbook.reporting import cards, notebooks
+from wattbook.paths import BUNDLED
+from wattbook.reporting import article, cards, notebooks, pages
 
 RECORD = "record.json"
 OVERVIEW = ["index.html", "scorecard.csv"]
@@ -106,7 +106,10 @@ def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
     folder.mkdir(parents=True)
     defaults, began = notebooks.defaults(path), time.perf_counter()
     placed = {"out_dir": str(folder)} if "out_dir" in defaults else {}
-    notebooks.execute(path, folder / path.name, changed | placed, progress=True)
+    notebook = notebooks.execute(path, changed | placed, progress=True)
+    notebooks.forget_the_run(notebook)
+    nbformat.write(notebook, folder / path.name)
+    (folder / f"{path.stem}.html").write_text(pages.report(notebook, path.stem), encoding="utf-8")
     contents = storing.read_json(folder / "contents.json")
     (folder / "contents.json").unlink(missing_ok=True)
     published = storing.read_json(BUNDLED / "published.json").get(path.stem, {})
@@ -117,6 +120,7 @@ def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
             log.warning("%s: the %s input %s the one behind the published figures", path.stem, name, verb)
     record = {
         "format": 1,
+        **article.heading(notebook),
         "parameters": {key: value for key, value in (defaults | changed).items() if key != "out_dir"},
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
         "seconds": round(time.perf_counter() - began, 1),
@@ -167,16 +171,24 @@ def records(out: Path) -> dict[str, dict[str, Any]]:
     return {folder.name: record for folder in folders if (record := _record(folder))}
 
 
+def rows_of(folder: Path) -> pd.DataFrame:
+    """A notebook's claims, whose `kind` is empty, and its other findings. Columns that its files lack are empty."""
+    files = [folder / "claims.csv", folder / "findings.csv"]
+    tables = [storing.read_texts(file) for file in files if file.exists()]
+    rows = pd.concat(tables or [pd.DataFrame()], ignore_index=True)
+    return rows.reindex(columns=[*cards.COLUMNS, "kind"]).astype("str").fillna("")
+
+
 def write_index(out: Path) -> pd.DataFrame:
     """Gather the claims of every notebook in a folder into scorecard.csv and index.html."""
     runs = records(out)
-    files = [out / name / "claims.csv" for name in runs]
-    tables = [pd.read_csv(file, dtype=str, keep_default_na=False) for file in files if file.exists()]
-    scorecard = pd.concat(tables or [pd.DataFrame(columns=cards.COLUMNS)], ignore_index=True)
-    template = jinja2.Template(
-        (PACKAGE / "reporting/index.html.j2").read_text(encoding="utf-8"), autoescape=True
-    )
-    page = template.render(runs=runs, scorecard=scorecard.to_html())
+    rows = {name: rows_of(out / name) for name in runs}
+    claims = [
+        own.assign(link=own.link.where(own.link == "", f"{name}/" + own.link))[own.kind == ""]
+        for name, own in rows.items()
+    ]
+    scorecard = pd.concat(claims, ignore_index=True)[cards.COLUMNS]
+    page = pages.index(runs, rows)
     overview = _overview(out)
     with overview.writing("scorecard.csv") as partial:
         storing.save_table(scorecard, partial)
