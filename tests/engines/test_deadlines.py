@@ -166,3 +166,38 @@ def test_the_model():
 def test_unsuitable_input_is_named(tasks, cluster, message):
     with pytest.raises(wb.InputError, match=message):
         wb.simulate(tasks, cluster, "edf-dvs")
+
+
+def test_the_default_bags_are_those_of_the_first_release():
+    tasks = wb.generate_bags(2).iloc[[0, -1]]
+    assert list(tasks.submit) == pytest.approx([163.18365695253829, 407.88696130434585], rel=1e-14)
+    assert list(tasks.duration) == pytest.approx([70.9082394488292, 629.6980887509251], rel=1e-14)
+    assert list(tasks.deadline) == pytest.approx([1180.4563971605953, 1331.5357100055612], rel=1e-14)
+
+
+def test_each_reading_of_the_bags_changes_one_thing():
+    def slack(tasks, average_s):
+        return ((tasks.deadline - tasks.submit) / (average_s / 0.7)).to_numpy()
+
+    usual = wb.generate_bags(50, 100)
+    usual_slack = pytest.approx(slack(usual, usual.groupby("job").duration.transform("mean")))
+
+    equal = wb.generate_bags(50, 100, lengths="equal")
+    assert equal.duration.equals(usual.groupby("job").duration.transform("first"))
+    assert equal[["submit", "job"]].equals(usual[["submit", "job"]])
+    assert slack(equal, equal.duration) == usual_slack
+
+    overall = wb.generate_bags(50, 100, average="workload")
+    assert overall.drop(columns="deadline").equals(usual.drop(columns="deadline"))
+    assert slack(overall, 390) == usual_slack
+
+    regular = wb.generate_bags(50, 100, arrivals="regular")
+    assert list(regular.submit) == list(100 * (usual.job + 1))
+    assert regular.duration.equals(usual.duration)
+    assert list(regular.deadline - regular.submit) == pytest.approx(list(usual.deadline - usual.submit))
+
+
+@pytest.mark.parametrize("option", ["lengths", "average", "arrivals"])
+def test_an_unknown_reading_of_the_bags_is_named(option):
+    with pytest.raises(wb.InputError, match=f"value of {option}: 'other'; choose from"):
+        wb.generate_bags(5, **{option: "other"})
