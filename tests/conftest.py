@@ -1,3 +1,5 @@
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +8,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from wattbook.paths import data_folder
+
+QUIET = "--headless --disable-gpu --disable-quic --no-first-run"
+QUIET += " --disable-background-networking --disable-component-update --disable-sync"
 
 settings.register_profile(
     "seeded",
@@ -52,3 +57,22 @@ def command(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def browser(tmp_path):
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    for flag in [
+        *QUIET.split(),
+        *as_root,
+        "--window-size=1300,1400",
+        f"--user-data-dir={tmp_path / 'profile'}",
+    ]:
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver

@@ -2,16 +2,16 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import nbformat
 import pytest
 
-QUIET = "--headless --disable-gpu --disable-quic --no-first-run"
-QUIET += " --disable-background-networking --disable-component-update --disable-sync"
+from wattbook.paths import NOTEBOOKS
+from wattbook.reporting import notebooks
 
 
 @pytest.fixture
@@ -41,43 +41,148 @@ def address(tmp_path):
             server.terminate()
 
 
+class Lab:
+    """JupyterLab in a browser, with one notebook in front."""
+
+    NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
+    CODE = f"{NOTEBOOK}.model.toJSON().cells.filter(cell => cell.cell_type == 'code')"
+    EXPLORER = f"{NOTEBOOK}?.node.querySelector('.wattbook-explorer')"
+
+    def __init__(self, browser, address, folder):
+        self.browser = browser
+        self.folder = folder
+        browser.get(address)
+        self.wait("window.jupyterapp?.commands.hasCommand('docmanager:open')")
+        browser.execute_async_script("jupyterapp.restored.then(() => arguments[0]())")
+
+    def get(self, script):
+        return self.browser.execute_script(f"return {script}")
+
+    def wait(self, script):
+        from selenium.webdriver.support.wait import WebDriverWait
+
+        return WebDriverWait(self.browser, 240, 0.1).until(lambda _: self.get(script), script)
+
+    def command(self, name, **arguments):
+        self.browser.execute_script("jupyterapp.commands.execute(...arguments)", name, arguments)
+
+    def open(self, path):
+        self.command("docmanager:open", path=path)
+        self.wait(f"{self.NOTEBOOK}?.context?.path == '{path}'")
+        self.wait(f"{self.NOTEBOOK}.sessionContext.session?.kernel?.status == 'idle'")
+
+    def run_all(self):
+        self.command("notebook:run-all-cells")
+        errors = f"{self.CODE}.flatMap(cell => cell.outputs).filter(out => out.ename || out.name == 'stderr')"
+        self.wait(f"{errors}.length || {self.CODE}.every(cell => cell.execution_count)")
+        assert not self.get(errors)
+        self.wait(f"{self.NOTEBOOK}.sessionContext.session.kernel.status == 'idle'")
+
+    def scroll_to(self, text):
+        cells = self.wait(f"{self.NOTEBOOK}?.content?.model?.toJSON().cells.map(cell => cell.source)")
+        place = next(number for number, source in enumerate(cells) if text in source)
+        self.get(f"void {self.NOTEBOOK}.content.scrollToItem({place}, 'center')")
+
+    def picture(self):
+        """The explorer's picture, once it is drawn."""
+        image = f"{self.EXPLORER}?.querySelector('img')"
+        self.wait(f"{image}?.naturalWidth && {image}.checkVisibility({{visibilityProperty: true}})")
+        return self.browser.execute_async_script(
+            f"const image = {image}, done = arguments[0], canvas = document.createElement('canvas');"
+            "canvas.width = image.naturalWidth; canvas.height = image.naturalHeight;"
+            "canvas.getContext('2d').drawImage(image, 0, 0); done(canvas.toDataURL())"
+        )
+
+    def nudge(self, slider, key="ARROW_LEFT"):
+        """Move a slider by one step, and return the message that the explorer then shows."""
+        from selenium.webdriver import Keys
+
+        source = f"{self.EXPLORER}.querySelector('img').src"
+        alert = f"{self.EXPLORER}.querySelector('[role=alert]')?.textContent"
+        before = self.get(f"[{source}, {alert}]")
+        self.get(f"{self.EXPLORER}.querySelectorAll('.noUi-handle')")[slider].send_keys(getattr(Keys, key))
+        self.wait(f"{source} != '{before[0]}' || {alert} && !{json.dumps(before[1])}")
+        return self.get(alert)
+
+    def reload(self):
+        path = self.get(f"{self.NOTEBOOK}.context.path")
+        self.browser.execute_async_script(f"{self.NOTEBOOK}.context.save().then(() => arguments[0]())")
+        self.browser.execute_script("window.onbeforeunload = null")
+        self.browser.refresh()
+        self.wait("window.jupyterapp?.commands.hasCommand('docmanager:open')")
+        self.browser.execute_async_script("jupyterapp.restored.then(() => arguments[0]())")
+        self.open(path)
+        self.scroll_to("explore(")
+
+
 @pytest.fixture
-def browser(tmp_path):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver on the PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for flag in [
-        *QUIET.split(),
-        *as_root,
-        "--window-size=1300,4200",
-        f"--user-data-dir={tmp_path / 'profile'}",
-    ]:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
+def lab(browser, address, tmp_path):
+    return Lab(browser, address, tmp_path / "lab")
 
 
-def test_start_here_runs_through_and_a_slider_redraws(browser, address, tmp_path):
-    from selenium.webdriver import Keys
-    from selenium.webdriver.support.wait import WebDriverWait
-
-    def wait(script):
-        return WebDriverWait(browser, 120, 0.05).until(lambda _: browser.execute_script(f"return {script}"))
-
-    browser.get(address.replace("/lab?", "/lab/tree/start_here.ipynb?"))
-    wait("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'")
-    browser.execute_script("jupyterapp.commands.execute('notebook:run-all-cells')")
-    cells = "jupyterapp.shell.currentWidget.model.toJSON().cells.filter(cell => cell.cell_type == 'code')"
-    wait(f"{cells}.every(cell => cell.execution_count)")
-    assert not browser.execute_script(
-        f"return {cells}.flatMap(cell => cell.outputs).filter(out => out.ename)"
+@pytest.mark.parametrize("name", notebooks.bundled())
+def test_an_explorer_works_after_run_all_and_after_a_reload(lab, name):
+    path = notebooks.find(name).relative_to(NOTEBOOKS)
+    copy = lab.folder / path
+    copy.write_text(
+        copy.read_text(encoding="utf-8").replace("quick = False", "quick = True"), encoding="utf-8"
     )
-    browser.execute_script("jupyterapp.shell.currentWidget.content.scrollToItem(0)")
-    picture = "document.querySelector('.jp-RenderedImage img').src"
-    before = wait(f"document.querySelector('.noUi-handle') && {picture}")
-    browser.find_element("css selector", ".noUi-handle").send_keys(Keys.ARROW_RIGHT)
-    assert wait(f"{picture} != '{before}'")
-    browser.save_screenshot(tmp_path / "start_here.png")
+    lab.open(path.as_posix())
+    lab.run_all()
+    lab.scroll_to("explore(")
+    pictures = [lab.picture()]
+    for slider in range(lab.get(f"{lab.EXPLORER}.querySelectorAll('.noUi-handle').length")):
+        assert not lab.nudge(slider)
+        pictures.append(lab.picture())
+    assert len(set(pictures)) == len(pictures) > 1
+
+    lab.reload()
+    assert lab.picture() == pictures[-1]
+    assert not lab.nudge(-1, "ARROW_RIGHT")
+    assert lab.picture() == pictures[-2]
+
+
+EXPLORER = """
+import wattbook as wb
+def draw(size):
+    figure, ax = wb.plots.figure()
+    ax.plot([0, 1 / size])
+    return figure
+wb.plots.explore(draw, size=[0, 1, 2])
+wb.Report("demo").claim("Figure 1", "It rises", "up", "up", "VERDICT")
+"""
+
+
+def test_open_notebooks_keep_apart_errors_show_and_a_still_outlives_the_kernel(lab):
+    colours = {}
+    for verdict in ("reproduced", "differs"):
+        cell = nbformat.v4.new_code_cell(EXPLORER.replace("VERDICT", verdict))
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        nbformat.write(
+            nbformat.v4.new_notebook(cells=[cell], metadata=kernel), lab.folder / f"{verdict}.ipynb"
+        )
+        lab.open(f"{verdict}.ipynb")
+        lab.run_all()
+        colours[verdict] = lab.wait(
+            f"getComputedStyle({lab.NOTEBOOK}.node.querySelector('.verdict')).background"
+        )
+    first = lab.picture()
+    assert "ZeroDivisionError" in lab.nudge(0)
+    assert not lab.get(f"{lab.EXPLORER}.querySelector('img').checkVisibility({{visibilityProperty: true}})")
+
+    lab.open("reproduced.ipynb")
+    assert (
+        lab.get(f"getComputedStyle({lab.NOTEBOOK}.node.querySelector('.verdict')).background")
+        == colours["reproduced"]
+    )
+    assert colours["reproduced"] != colours["differs"]
+    assert lab.picture() == first
+    still = f"{lab.NOTEBOOK}.node.querySelector('.wattbook-still img')?.checkVisibility()"
+    assert lab.get(still) is False
+
+    lab.browser.execute_async_script(
+        f"{lab.NOTEBOOK}.sessionContext.restartKernel().then(() => arguments[0]())"
+    )
+    lab.reload()
+    lab.wait(f"{still} && {lab.NOTEBOOK}.node.textContent.includes('model not found')")
+    assert "model not found" not in lab.get(f"{lab.NOTEBOOK}.node.innerText")

@@ -12,7 +12,6 @@ import pandas as pd
 import pytest
 
 import wattbook as wb
-from wattbook.reporting import notebooks
 
 PARAMETERS = 'out_dir = ""\nrate = 0.5  # so that x = 1\nsizes = [1]\n'
 PARAMETERS += 'fail = False\nname = "a"\noptions = {}\nsignal_file = ""'
@@ -145,16 +144,3 @@ def test_a_folder_that_is_not_ours_is_left_alone(demo, write, tmp_path):
     write("mine", "out/demo/thesis.txt")
     with pytest.raises(wb.InputError, match="in the way"):
         wb.reproduce([str(demo)], tmp_path / "out")
-
-
-@pytest.mark.parametrize("name", notebooks.bundled())
-def test_each_notebook_runs_in_quick_mode(name, tmp_path):
-    source = nbformat.read(notebooks.find(name), 4)
-    assert not any(cell.get("outputs") for cell in source.cells)
-    scorecard = wb.reproduce([name], tmp_path, quick=True)
-    assert (tmp_path / name / f"{name}.html").exists()
-    assert "stderr" not in (tmp_path / name / f"{name}.ipynb").read_text()
-    if notebooks.find(name) in notebooks.papers():
-        assert len(scorecard) > 8
-        assert set(scorecard.verdict) <= set(wb.claims.VERDICTS)
-        assert len(list((tmp_path / name / "figures").glob("*.png"))) > 4

@@ -10,11 +10,9 @@ from collections.abc import Callable, Sequence
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from wattbook.reporting.notebooks import WIDGET
-
 # A widget whose kernel has gone is left as a line of error text, with no elements in it.
 HIDE_DEAD_WIDGET = (
-    f'.jp-OutputArea:has(.wattbook-still) [data-mime-type="{WIDGET}"]:not(:has(*)) {{ display: none }}'
+    ".jp-OutputArea:has(.wattbook-still) .jp-OutputArea-output.jupyter-widgets:not(:has(*)) { display: none }"
 )
 
 
