@@ -96,7 +96,7 @@ def test_a_table_is_saved_with_its_intervals_and_users_text_stays_text(tmp_path)
     )
     wb.Report("paper", str(tmp_path)).show(found, "saving", "Saving (%)", across="gap")
     latex = (tmp_path / "tables/saving.tex").read_text()
-    assert r"{}[a]\_\&\textbackslash{}input & 1.23 [1, 1.5] & 2 \\" in latex
+    assert r"{}[a]\_\&\textbackslash{}input & 1.23 [1.00, 1.50] & 2 \\" in latex
     assert r"\caption{Saving (\%)}" in latex
     assert pd.read_csv(tmp_path / "tables/saving.csv")["mean"][0] == 1.234
     texts = tables.readable(found, "gap")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from wattbook.engines.record import Policy
 from wattbook.errors import InputError
 from wattbook.policies.catalogue import ANSWERS, POLICIES
 from wattbook.policies.naming import PolicyLike, policy
@@ -17,17 +18,8 @@ def source(built_in: PolicyLike) -> str:
     ``print(wb.source("cp-a"))`` shows it. Paste it into a cell, change a line, and run `mine` like any other policy.
     The name of an answer, such as ``"autoscale"``, gives that answer with first fit.
     """
-    answers: dict[str, Any] = {
-        question: built_in
-        for question, known in ANSWERS.items()
-        if isinstance(built_in, str) and built_in in known and built_in not in POLICIES
-    }
-    record = policy("first-fit", **answers) if answers else policy(built_in)
-    if record.users_functions() or not record.functions:
-        raise InputError(
-            f"source shows the functions of built-in policies, and {record.name} is not made of those"
-        )
-    functions = list(dict.fromkeys(record.functions.values()))
+    record = _record(built_in)
+    functions = functions_of(built_in)
     definitions = [definition(function) for function in functions]
     defined = {function.__name__ for function in functions}
     needed: dict[str, set[str]] = {}
@@ -47,6 +39,25 @@ def source(built_in: PolicyLike) -> str:
     arguments += [f"{name}={value!r}" for name, value in changed.items()]
     last = f"mine = wb.policy({', '.join(arguments)}, name='mine')\n"
     return "\n\n".join(["\n".join(imports) + "\n", *definitions, last])
+
+
+def functions_of(built_in: PolicyLike) -> list[Callable]:
+    """The functions that make up a built-in policy or answer."""
+    return list(dict.fromkeys(_record(built_in).functions.values()))
+
+
+def _record(built_in: PolicyLike) -> Policy:
+    answers: dict[str, Any] = {
+        question: built_in
+        for question, known in ANSWERS.items()
+        if isinstance(built_in, str) and built_in in known and built_in not in POLICIES
+    }
+    record = policy("first-fit", **answers) if answers else policy(built_in)
+    if record.users_functions() or not record.functions:
+        raise InputError(
+            f"source shows the functions of built-in policies, and {record.name} is not made of those"
+        )
+    return record
 
 
 def definition(function: Callable) -> str:

@@ -53,7 +53,7 @@ def _mathml(latex: str, display: str) -> str:
 
 
 def _markdown(text: str) -> str:
-    return MarkdownWithMath(renderer=Renderer(anchor_link_text="")).render(text)
+    return MarkdownWithMath(renderer=Renderer()).render(text)
 
 
 def _block(block: article.Block) -> str:

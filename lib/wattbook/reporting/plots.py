@@ -14,6 +14,7 @@ from wattbook.evaluation.savings import intervals
 from wattbook.reporting.diagrams import gantt as gantt
 from wattbook.reporting.explorers import explore as explore
 from wattbook.reporting.style import COLOURS, MARKERS, STYLE, figure, literal, time_unit
+from wattbook.reporting.verdicts import rounded
 
 
 def lines(ax: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "policy", **labels: Any) -> None:
@@ -40,10 +41,9 @@ def bars(ax: Axes, table: pd.DataFrame, value: str, by: str = "policy", **labels
     means = intervals(table, value, by)
     error = (means["high"] - means["mean"]).fillna(0)
     colours = np.resize(COLOURS, len(means))
-    drawn = ax.barh(
-        list(map(literal, means.index)), means["mean"], xerr=error, color=colours, capsize=2, height=0.65
-    )
-    ax.bar_label(drawn, [f"{float(f'{mean:.3g}'):,g}" for mean in means["mean"]], padding=4, fontsize="small")
+    names = list(map(literal, means.index))
+    drawn = ax.barh(names, means["mean"], 0.65, xerr=error if error.any() else None, color=colours, capsize=2)
+    ax.bar_label(drawn, [rounded(mean) for mean in means["mean"]], padding=4, fontsize="small")
     ax.invert_yaxis()
     ax.margins(x=0.14)
     ax.grid(axis="y", visible=False)

@@ -82,8 +82,10 @@ class Report:
 
     def source(self, *things: str | Callable) -> None:
         """Show the library's own code for built-in policies, given by name, or for functions."""
-        texts = [showing.source(it) if isinstance(it, str) else showing.definition(it) for it in things]
-        code = "\n\n".join(texts)
+        functions: list[Callable] = []
+        for thing in things:
+            functions += showing.functions_of(thing) if isinstance(thing, str) else [thing]
+        code = "\n\n".join(dict.fromkeys(map(showing.definition, functions)))
         _display(f"```python\n{code}```")
 
     def figure(self, figure: Figure, name: str, title: str, data: str = "") -> None:

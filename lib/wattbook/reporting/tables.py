@@ -1,6 +1,7 @@
 """A table of results as a reader wants it: rounded, with each mean beside its interval, as HTML, Markdown or LaTeX."""
 
 import html
+import math
 import numbers
 import re
 
@@ -40,8 +41,8 @@ def readable(table: pd.DataFrame, across: str | None = None, digits: int = 3) ->
     has_intervals = {"mean", "low", "high"} <= set(table.columns)
     texts = table.astype(object).map(_text, digits=digits)
     if has_intervals:
-        interval = " [" + texts["low"] + ", " + texts["high"] + "]"
-        texts["mean"] += interval.where(texts["low"] != "", "")
+        ends = table[["mean", "low", "high"]].to_numpy(float)
+        texts["mean"] = [_with_interval(*row, digits=digits) for row in ends]
         texts = texts.drop(columns=["low", "high"]).rename(columns={"mean": "mean [95 % interval]"})
     if across:
         texts = _spread(texts, across)
@@ -50,6 +51,19 @@ def readable(table: pd.DataFrame, across: str | None = None, digits: int = 3) ->
         names = [name or "" for name in texts.index.names]
         texts = texts.reset_index(names=names, allow_duplicates=True)
     return texts.astype(object).map(_label)
+
+
+def _with_interval(mean: float, low: float, high: float, *, digits: int) -> str:
+    """A mean and its interval, all to the same number of decimals."""
+    if math.isnan(low):
+        return _text(mean, digits)
+    largest = max(abs(low), abs(high))
+    if 1e-3 < largest < math.inf:
+        decimals = max(digits - 1 - math.floor(math.log10(largest)), 0)
+        texts = [f"{value:,.{decimals}f}" for value in (mean, low, high)]
+    else:
+        texts = [rounded(value, digits) for value in (mean, low, high)]
+    return "{} [{}, {}]".format(*texts)
 
 
 def _spread(texts: pd.DataFrame, across: str) -> pd.DataFrame:
@@ -93,7 +107,8 @@ def as_markdown(texts: pd.DataFrame, escaped: bool = False) -> str:
 
 def as_html(texts: pd.DataFrame, caption: str) -> str:
     """A table from `readable` in HTML, which scrolls sideways on a narrow screen."""
-    table = texts.to_html(index=False, border=0, classes="mathjax_ignore tex2jax_ignore")
+    unbroken = texts.replace(r"(?<=\d,) (?=-?\d)", "\N{NO-BREAK SPACE}", regex=True)  # within an interval
+    table = unbroken.to_html(index=False, border=0, classes="mathjax_ignore tex2jax_ignore")
     return f'<p><b>{html.escape(caption)}</b></p><div style="overflow-x: auto">{table}</div>'
 
 
