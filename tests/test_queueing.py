@@ -129,3 +129,38 @@ def test_the_engine_loses_and_waits_as_the_formulas_say(load):
     for name, formula in (("loss", queueing.loss_probability), ("wait", queueing.mean_wait)):
         found = wb.interval(table[name], 0.99)
         assert found.low < formula(load, 10, 5) < found.high < 1.3 * found.low
+
+
+def test_losses_are_grouped_into_bursts():
+    assert list(queueing.bursts([50, 0, 1, 11, 100, 101], gap_s=10)) == [3, 1, 2]
+    assert list(queueing.bursts([], gap_s=10)) == []
+
+
+def test_single_losses_get_the_exact_poisson_interval():
+    assert queueing.loss_interval([], 1000, 1) == pytest.approx(
+        {"mean": 0, "low": 0, "high": np.log(40) / 1000}
+    )
+    assert queueing.loss_interval([1] * 10, 1000, 1) == pytest.approx(
+        {"mean": 0.01, "low": 0.0047954, "high": 0.0183904}, rel=1e-4
+    )
+
+
+def test_no_loss_in_a_hundred_thousand_does_not_show_one_in_a_million():
+    assert (
+        queueing.loss_interval([], 100_000, 2)["high"] > 1e-6 > queueing.loss_interval([], 10**8, 2)["high"]
+    )
+
+
+@pytest.mark.parametrize("expected_bursts", [0.5, 2, 4, 8, 30])
+def test_the_loss_interval_covers_losses_that_come_in_bursts(expected_bursts):
+    rng = np.random.default_rng(0)
+    truth = 2.5 * expected_bursts / 1e6
+    samples = [rng.geometric(1 / 2.5, count) for count in rng.poisson(expected_bursts, 3000)]
+    found = [queueing.loss_interval(sizes, 10**6, 2.5) for sizes in samples]
+    assert np.mean([one["low"] <= truth <= one["high"] for one in found]) >= 0.95
+
+
+@pytest.mark.parametrize("arguments", [([0], 9, 1), ([5], 4, 1), ([], 0, 1), ([], 9, 0.5), ([], 9, 1, 95)])
+def test_an_impossible_count_of_losses_is_refused(arguments):
+    with pytest.raises(wb.InputError):
+        queueing.loss_interval(*arguments)

@@ -1,6 +1,6 @@
 """The M/M/n/K queue: Poisson arrivals, n servers with exponential service, and a limited waiting room.
 
-Every function takes the same arguments first, as numbers or arrays that broadcast:
+Every formula takes the same arguments first, as numbers or arrays that broadcast:
 
 load
     Offered load in erlangs: the arrival rate times the mean service time.
@@ -11,12 +11,14 @@ queue
 
 The textbook formula (Eq. 6 of Globa et al. 2019, doi:10.5772/intechopen.86874) overflows near 140 servers
 and is 0/0 where load equals servers. These work in logarithms, and cost the same at any size.
+
+`bursts` and `loss_interval` serve to measure a small loss in a simulation or a log.
 """
 
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaincc, gammaln
+from scipy.special import gammaincc, gammaincinv, gammaln
 
 from wattbook.errors import InputError
 
@@ -105,6 +107,63 @@ def fewest_servers(load: Numbers, loss: Numbers, queue: Numbers = 0) -> Numbers:
         enough = np.exp(_log_loss(a[open_], middle, q[open_])) <= target[open_]
         high[open_[enough]], low[open_[~enough]] = middle[enough], middle[~enough]
     return high.astype(np.int64).reshape(shape)[()]
+
+
+def bursts(times_s: Numbers, gap_s: float) -> np.ndarray:
+    """How many losses each burst holds, given the times of the losses in seconds.
+
+    A full queue tends to lose several arrivals before it drains. A burst ends when none is lost for over `gap_s`
+    seconds. Choose that long enough for the queue to forget, such as ten mean service times.
+    """
+    times = np.sort(_numbers("times_s", times_s), axis=None)
+    if not (np.isfinite(times).all() and gap_s >= 0):
+        raise InputError("times_s must be finite, and gap_s zero or more")
+    firsts = np.flatnonzero(np.diff(times, prepend=-np.inf) > gap_s)
+    return np.diff(firsts, append=len(times))
+
+
+def loss_interval(sizes: Numbers, arrivals: int, usual_size: float, level: float = 0.95) -> dict[str, float]:
+    """The share of arrivals that were lost, with a confidence interval that also serves for few losses or none.
+
+    Bursts are taken as independent rare events. The number lost then has the variance Σ size², and each bound is a
+    quantile of the gamma distribution with that mean and variance. The upper bound allows for one burst more than
+    was seen. Where every burst is one loss, this is the exact interval for a Poisson count.
+
+    Parameters
+    ----------
+    sizes
+        The losses in each burst, as from `bursts`. It may be empty.
+    arrivals
+        How many requests arrived.
+    usual_size
+        The mean size to expect of a burst, which a run without losses cannot tell. In an M/M/n/K queue it is about
+        1 / (1 - load / servers). The mean of those seen is used if it is larger.
+    level
+        The confidence level, between 0 and 1.
+
+    Returns
+    -------
+    `mean`, `low` and `high`, as shares of the arrivals.
+    """
+    seen = _numbers("sizes", sizes).ravel()
+    if not ((seen >= 1).all() and max(seen.sum(), 1) <= arrivals):
+        raise InputError("sizes must each be 1 or more, and arrivals at least 1 and at least their sum")
+    if not (1 <= usual_size < np.inf and 0 < level < 1):
+        raise InputError(
+            f"usual_size must be 1 or more and level within 0 to 1, not {usual_size} and {level}"
+        )
+    tail = (1 - level) / 2
+    mean_size = max(usual_size, seen.sum() / max(len(seen), 1))
+    further = 2 * mean_size - 1  # of geometric bursts, the mean size of the one that a given loss is in
+    low = _gamma_quantile(seen, tail) if len(seen) else 0.0
+    high = _gamma_quantile(np.append(seen, further), 1 - tail)
+    return {"mean": float(seen.sum() / arrivals), "low": low / arrivals, "high": min(high / arrivals, 1.0)}
+
+
+def _gamma_quantile(sizes: np.ndarray, share: float) -> float:
+    """A quantile of the gamma distribution with mean Σ size and variance Σ size²."""
+    scale = (sizes**2).sum() / sizes.sum()
+    return float(scale * gammaincinv(sizes.sum() / scale, share))
 
 
 def _numbers(name: str, values: Numbers) -> np.ndarray:
