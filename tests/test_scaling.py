@@ -87,3 +87,25 @@ def test_the_forecast_sees_only_the_past():
     pd.testing.assert_frame_equal(
         *(scaling.adjust(base, rate, 3, 7, 0.01)[:31] for rate in (observed, other))
     )
+
+
+@pytest.mark.parametrize(
+    ("predicted", "summand", "forecasts", "intervals"),
+    [
+        ("adjusted", "t", [100, 120, 130], [10, 6, 8]),
+        ("adjusted", "j", [100, 120, 130], [10, 8, 7]),
+        ("statistical", "t", [100, 120, 140], [10, 6, 6]),
+        ("statistical", "j", [100, 120, 140], [10, 8, 6]),
+    ],
+)
+def test_each_reading_of_equations_12_and_13(predicted, summand, forecasts, intervals):
+    found = scaling.adjust([100] * 40, [140] * 40, 2, 10, 0.01, predicted=predicted, summand=summand)
+    looks = found.iloc[np.cumsum([0, *intervals[:2]])]
+    assert list(looks.forecast) == pytest.approx(forecasts)
+    assert list(looks.interval) == pytest.approx(intervals)
+
+
+@pytest.mark.parametrize("name", ["predicted", "summand"])
+def test_an_unknown_reading_is_refused(name):
+    with pytest.raises(wb.InputError, match=name):
+        scaling.adjust([1], [1], **{name: "other"})

@@ -16,7 +16,9 @@ def pcpb(task: Record, servers: np.recarray, state: State) -> int:
     """
     numbers, copies = candidates(task, servers, state)
     table = np.zeros((3, len(numbers)))
-    microwatts, slowness, marks = table[0], table[1], table[2]
+    microwatts = table[0]  # whole numbers, so that rounding error breaks no tie
+    slowness = table[1]
+    marks = table[2]
     for i, s in enumerate(numbers):
         microwatts[i] = np.rint(1e6 * added_w(task, servers[s], state))
         slowness[i] = -servers[s].cores * servers[s].speed

@@ -1,5 +1,7 @@
 """How many servers to keep awake, after section 4 of Globa et al. (2019), doi:10.5772/intechopen.86874."""
 
+from typing import Literal
+
 import numpy as np
 import pandas as pd
 
@@ -17,12 +19,13 @@ def rank(cluster: Cluster) -> pd.DataFrame:
     The area is Eq. 2, in watts times per cent, and flops are cores times speed. Equal values share a place.
     Equal marks, which the chapter leaves open, go to the smaller area and then to the lower number.
     """
-    load, table = np.linspace(0, 1, 2001), cluster.table()
+    load = np.linspace(0, 1, 2001)
+    table = cluster.table()
     areas = np.array([np.trapezoid(kind.power_w(load), 100 * load) for kind in cluster.servers])
     table = table[["kind", "cores"]].assign(area=areas[table.kind], flops=table.cores * table.speed)
-    table["mark"] = (table.area.rank(ascending=False, method="min") + table.flops.rank(method="min")).astype(
-        int
-    )
+    place_by_area = table.area.rank(ascending=False, method="min")
+    place_by_flops = table.flops.rank(method="min")
+    table["mark"] = (place_by_area + place_by_flops).astype(int)
     return table.sort_values(["mark", "area", "server"], ascending=[False, True, True])
 
 
@@ -69,30 +72,72 @@ def adjust(
     interval: int = 1,
     gain: float = 0.0,
     corrected: bool = True,
+    *,
+    predicted: Literal["adjusted", "statistical"] | None = None,
+    summand: Literal["t", "j"] | None = None,
 ) -> pd.DataFrame:
     """Eqs. 12-13: a forecast per step that follows the observed rate, and the monitoring interval in force.
 
     After each interval the forecast becomes `base` plus the mean of the last `history` errors, and the next
-    interval is `interval` steps, less the share `gain` for each unit of mean shortfall.
+    interval is `interval` steps, less the share `gain` for each unit of shortfall. At least one step is taken.
 
-    As printed, Eq. 13 takes errors against the adjusted forecast, so that it recovers half of a lasting step,
-    and Eq. 12 repeats the latest shortfall and can reach zero or less (one step is then taken all the same).
-    Corrected, errors are against `base`, and the interval uses each shortfall and is at least one step.
+    Parameters
+    ----------
+    base, observed
+        The statistical and the observed rate in each step, in one unit, such as jobs per minute.
+    history
+        How many intervals the sums run over: h.
+    interval
+        The base monitoring interval, in steps.
+    gain
+        K, per unit of the rates.
+    corrected
+        True takes Eq. 13's errors against `base` and averages Eq. 12's shortfalls against the forecast.
+        False follows the printed symbols, as ``predicted="adjusted", summand="t"``, and reports an interval
+        below one step as the formula gives it.
+    predicted
+        What the predicted rate in both sums means, in place of what `corrected` implies. Against the
+        ``"adjusted"`` forecast, half of a lasting step is recovered, and against the ``"statistical"`` one all.
+    summand
+        The index of Eq. 12's summand, likewise: ``"t"`` repeats the latest shortfall, and ``"j"`` takes each.
+
+    Returns
+    -------
+    A row per step: the `forecast` in the unit of the rates, and the `interval` in steps.
     """
-    base, observed = np.asarray(base, float), np.asarray(observed, float)
+    base = np.array(base, float)
+    observed = np.array(observed, float)
     if base.shape != observed.shape or base.ndim != 1 or not np.isfinite(base + observed).all():
         raise InputError("base and observed must be finite rates, one for each step")
     if history < 1 or interval < 1:
         raise InputError(f"history and interval must be 1 or more, not {history} and {interval}")
+    if predicted not in (None, "adjusted", "statistical"):
+        raise InputError(f"predicted must be 'adjusted' or 'statistical', not {predicted!r}")
+    if summand not in (None, "t", "j"):
+        raise InputError(f"summand must be 't' or 'j', not {summand!r}")
     forecast, intervals = _adjust(
-        base.copy(), observed.copy(), history, float(interval), float(gain), bool(corrected)
+        base,
+        observed,
+        history,
+        float(interval),
+        float(gain),
+        errors_from_base=predicted == "statistical" if predicted else bool(corrected),
+        shortfalls_from_base=predicted == "statistical",
+        each_shortfall=summand == "j" if summand else bool(corrected),
     )
-    return pd.DataFrame({"forecast": forecast, "interval": intervals})
+    return pd.DataFrame({"forecast": forecast, "interval": intervals.clip(1) if corrected else intervals})
 
 
 @kernel
 def _adjust(
-    base: np.ndarray, observed: np.ndarray, history: int, interval: float, gain: float, corrected: bool
+    base: np.ndarray,
+    observed: np.ndarray,
+    history: int,
+    interval: float,
+    gain: float,
+    errors_from_base: bool,
+    shortfalls_from_base: bool,
+    each_shortfall: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     forecast = np.empty(len(base))
     intervals = np.empty(len(base))
@@ -101,16 +146,17 @@ def _adjust(
     correction = 0.0
     now = 0
     while now < len(base):
-        wanted = monitoring_interval(interval, gain, mean(shortfalls) if corrected else shortfalls[-1])
+        wanted = monitoring_interval(interval, gain, mean(shortfalls) if each_shortfall else shortfalls[-1])
         stop = min(now + max(1, round(wanted)), len(base))
         for step in range(now, stop):
             forecast[step] = max(base[step] + correction, 0.0)
-            intervals[step] = max(wanted, 1.0) if corrected else wanted
+            intervals[step] = wanted
         seen = mean(observed[now:stop])
-        missed = seen - mean(forecast[now:stop])
-        correction = update_correction(
-            errors, shortfalls, seen - mean(base[now:stop]) if corrected else missed, missed
-        )
+        above_base = seen - mean(base[now:stop])
+        above_forecast = seen - mean(forecast[now:stop])
+        error = above_base if errors_from_base else above_forecast
+        missed = above_base if shortfalls_from_base else above_forecast
+        correction = update_correction(errors, shortfalls, error, missed)
         now = stop
     return forecast, intervals
 
