@@ -232,3 +232,15 @@ def test_bounds_refuse_an_unknown_series_and_hold_on_servers_of_many_cores():
         wb.deadline_bound(task, "eats")
     with pytest.raises(wb.InputError, match="unknown series 'co2'"):
         wb.shifting_bound(run.schedule, task, run.cluster, 60, co2=CARBON)
+
+
+def test_a_shared_ranking_reaches_a_row_with_its_own_patterns():
+    cluster = {"servers": [{"count": 1, "cores": 1, "idle_w": w, "peak_w": w} for w in (100, 10)]}
+    tasks = pd.DataFrame({"submit": [0], "duration": [3600], "cores": [1]})
+    one_server = pd.DataFrame({"n": [1], "start": [0], "end": [3600]})
+    rows = {
+        "planned": {"policy": "pcpb", "awake": one_server},
+        "reactive": wb.policy("pcpb", how_many="autoscale"),
+    }
+    table = wb.compare(tasks, cluster, rows, ranking=[1, 0], window=(0, 3600))
+    assert table.total_kwh["planned"] == pytest.approx(0.01)

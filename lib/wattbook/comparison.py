@@ -65,6 +65,8 @@ def simulate_each(
     for label, plan in plans.items():
         if isinstance(plan["policy"], Policy):
             shared = options_for(plan["policy"], chosen, options)
+            if "ranking" in options and isinstance(plan.get("awake"), pd.DataFrame):
+                shared["ranking"] = options["ranking"]  # the row's own patterns count servers in this order
         else:
             shared = {name: value for name, value in options.items() if name in METERING or not chosen}
         plans[label] = {"cluster": cluster} | shared | plan
