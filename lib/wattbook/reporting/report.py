@@ -121,6 +121,8 @@ class Report:
         `across` names a level of the index to spread over the columns.
         """
         table = pd.DataFrame(table)
+        if table.columns.nlevels > 1:
+            table = table.set_axis([": ".join(map(str, column)) for column in table.columns], axis=1)
         has_labels = any(table.index.names) or isinstance(table.index, pd.RangeIndex)
         self.table(table if has_labels else table.reset_index(), name)
         texts = tables.readable(table, across, digits)
