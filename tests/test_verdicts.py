@@ -54,6 +54,12 @@ def test_the_note_names_exactly_the_readings_under_which_a_claim_holds():
             assert (named.sum() == sum(truths)) == (said[1] is None)
 
 
+def test_where_no_choice_settles_a_claim_the_note_names_the_weightiest():
+    truths = pd.Series([True, True, True, False, False, False, False, True], GRID)
+    note = verdicts.describe(judge(truths, GRID.names))
+    assert "“wake” matters most: the claim holds under 3 of 4 where it is random and 1 of 4 where" in note
+
+
 def test_a_band_and_missing_evidence():
     found = pd.DataFrame({"low": [-1, 1, 3, 0], "high": [1, 3, 4, 0]}, pd.Index(list("abcd"), name="rule"))
     assert list(judge(found, "rule", above=-2, below=2)) == ["holds", "undecided", "fails", "holds"]

@@ -124,10 +124,22 @@ def describe(outcomes: pd.Series) -> str:
         f"{phrase} under {counts[outcome]}" for outcome, phrase in phrases.items() if outcome in counts
     ]
     sentence = f"Of {len(outcomes)} readings, it {_listed(tallies, 'and')}."
-    for outcome in (HOLDS, FAILS):
-        if outcome in counts and (condition := _condition(outcomes, outcome)):
+    conditions = {outcome: _condition(outcomes, outcome) for outcome in (HOLDS, FAILS) if outcome in counts}
+    for outcome, condition in conditions.items():
+        if condition:
             sentence += f" It {phrases[outcome]} {condition}."
+    if len(conditions) == 2 and not any(conditions.values()):
+        sentence += f" {_weightiest(outcomes)}"
     return sentence
+
+
+def _weightiest(outcomes: pd.Series) -> str:
+    """The assumption that moves the outcome most, for where none settles it."""
+    is_held = outcomes == HOLDS
+    groups = {name: is_held.groupby(level=name, sort=False, observed=True) for name in outcomes.index.names}
+    name = max(groups, key=lambda name: groups[name].mean().max() - groups[name].mean().min())
+    shares = [f"{own.sum()} of {len(own)} where it is {value}" for value, own in groups[name]]
+    return f"No one choice settles it. “{name}” matters most: the claim holds under {_listed(shares, 'and')}."
 
 
 def _condition(outcomes: pd.Series, outcome: str) -> str:
