@@ -27,6 +27,18 @@ def test_task_forecasts_learn_a_plain_rule_and_only_from_the_past():
         pd.testing.assert_series_equal(predict(spoiled, later).estimate, found)
 
 
+def test_no_forecast_learns_from_a_cut_run_and_only_hindsight_from_a_later_one():
+    tasks = pd.DataFrame(
+        {"submit": np.arange(100.0), "cores": 1, "user": 1, "job": 1, "latency": 0, "priority": 1}
+    )
+    history = tasks.assign(censored=tasks.index >= 20, duration=np.where(tasks.index >= 20, 5, 900))
+    for predict in (forecast.by_median, forecast.by_network):
+        assert set(predict(history, tasks.assign(submit=5000.0)).estimate) == {900}
+    assert set(forecast.by_network(history, tasks, hindsight=True).estimate) == {900}
+    with pytest.raises(wb.InputError, match="no task of the history ends before"):
+        forecast.by_network(history, tasks)
+
+
 def test_a_wind_forecast_does_not_depend_on_later_wind_and_is_cached(monkeypatch):
     turbine, cut = wb.generate_wind(40, start="2020-01-01"), "2020-02-03 00:00"
     first = forecast.svr(turbine, "2020-02-01", every=12)

@@ -27,6 +27,8 @@ from .engines.event.signals import usual as usual
 from .engines.event.views import Server as Server
 from .engines.event.views import Task as Task
 from .engines.event.views import Tick as Tick
+from .engines.slot.interface import fits_throughout as fits_throughout
+from .engines.slot.interface import next_with_room as next_with_room
 from .errors import InputError as InputError
 from .errors import PolicyError as PolicyError
 from .evaluation.accounting import fit_power as fit_power
@@ -47,6 +49,7 @@ from .inputs.bags import generate_bags as generate_bags
 from .inputs.fetching import fetch as fetch
 from .inputs.generating import calibrate as calibrate
 from .inputs.generating import generate_workload as generate_workload
+from .inputs.google_usage import paper_traces as paper_traces
 from .inputs.google_usage import read_usage as read_usage
 from .inputs.month import generate_month as generate_month
 from .inputs.reading import read_workload as read_workload

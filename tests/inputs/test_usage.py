@@ -3,62 +3,55 @@ import pandas as pd
 import pytest
 
 import wattbook as wb
+from google_files import write_trace
 
 
-def native(month, folder):
-    """Write a generated month as Google would, in three parts. Machine 104 leaves and comes back."""
-    month = month.assign(submit=month.submit + 600)
-    usage = month.reset_index().explode("usage")
-    start = (1e6 * (usage.submit + 300 * usage.groupby("index").cumcount())).astype(int)
-    usage = pd.DataFrame(
-        {
-            "time": start,
-            "end": start + 300_000_000,
-            "job": usage.job,
-            "index": usage["index"],
-            "machine": 100 + usage.machine,
-            "cpu": usage.usage,
-        }
-    )
-    endings = [(0, 0), (0, 1), (month.duration, np.where(month.undisturbed, 4, 5))]
-    events = pd.concat(
-        pd.DataFrame(
-            {
-                "time": (1e6 * (month.submit + after)).astype(int),
-                "missing": "",
-                "job": month.job,
-                "index": month.index,
-                "machine": "",
-                "event": event,
-            }
-        ).assign(user="u", level=month.latency * 3 // 2, priority=0, cpu=0.1, memory=0, disk=0, apart=0)
-        for after, event in endings
-    )
-    machines = pd.DataFrame(
-        [(0, 100 + m, 0, "p", 1, 1) for m in range(5)] + [(9, 104, 1, "p", 1, 1), (10, 104, 0, "p", 1, 1)]
-    ).rename(columns={0: "time"})
-    for name, table in {"task_usage": usage, "task_events": events, "machine_events": machines}.items():
-        (folder / name).mkdir()
-        for part, rows in enumerate(np.array_split(np.arange(len(table)), 3)):
-            table.sort_values("time", kind="stable").iloc[rows].to_csv(
-                folder / name / f"part-{part:05}.csv.gz", header=False, index=False
-            )
+def traits(tasks):
+    columns = ["duration", "latency", "undisturbed", "use"]
+    return tasks.sort_values(["submit", "duration", "latency", "undisturbed", "use"])[columns].astype(float)
 
 
 def test_a_generated_month_survives_the_native_format(tmp_path):
     month = wb.generate_month(5, 1, start=0)
-    native(month, tmp_path)
+    write_trace(month, tmp_path, steady=4)
     read, kept = wb.read_usage(tmp_path, 4), month[month.machine < 4]
-    columns = ["duration", "machine", "latency", "undisturbed", "use"]
-    np.testing.assert_allclose(
-        *(t.sort_values(["submit", "use"])[columns].astype(float) for t in (read, kept)), rtol=1e-5
-    )
+    np.testing.assert_allclose(traits(read), traits(kept), rtol=1e-5)
     energy = [wb.simulate(tasks, "wind", "original").summary().total_kwh for tasks in (read, kept)]
     assert energy[0] == pytest.approx(energy[1], rel=1e-6)
     assert wb.left_out(read).rows.tolist() == [month.duration[month.machine == 4].sum() / 300]
     assert wb.read_usage(tmp_path, 2, seed=1).equals(wb.read_usage(tmp_path, 2, seed=1))
     with pytest.raises(wb.InputError, match="1 to the 4 undisturbed"):
         wb.read_usage(tmp_path, 5)
+
+
+def test_spare_machines_give_their_finished_tasks_and_leave_the_sample_as_it_is(tmp_path):
+    month = wb.generate_month(8, 1, start=0)
+    write_trace(month, tmp_path, steady=8)
+    read = wb.read_usage(tmp_path, 2, spare_machines=99)
+    assert read.undisturbed.sum() == month.undisturbed.sum()
+    assert read.undisturbed[read.machine >= 2].all()
+    assert read.duration.sum() / 300 + wb.left_out(read).rows.sum() == month.duration.sum() / 300
+    assert read.censored[read.task_id.mod(2**24).isin(month.index[month.censored])].all()
+    unaltered, custom = wb.paper_traces(read, 2)
+    assert list(unaltered.task_id) == list(wb.read_usage(tmp_path, 2).task_id)
+    assert len(custom) == len(unaltered) and custom.undisturbed.all()
+
+
+def test_the_custom_trace_keeps_the_finished_tasks_and_is_topped_up_to_the_tasks_or_the_runs():
+    runs = pd.DataFrame(
+        {
+            "task_id": [1, 1, 1, 2, 3, 4, 5, 6, 7],
+            "machine": [0, 0, 1, 0, 1, 2, 2, 2, 2],
+            "undisturbed": [False, False, False, True, False, True, True, True, True],
+        }
+    )
+    for match, count in {"tasks": 3, "runs": 5}.items():
+        unaltered, custom = wb.paper_traces(runs, 2, match)
+        assert list(unaltered.task_id) == [1, 1, 1, 2, 3]
+        assert {2} < set(custom.task_id) <= {2, 4, 5, 6, 7}
+        assert len(custom) == count
+    with pytest.raises(wb.InputError, match="lacks 4 tasks, and the other machines have 3"):
+        wb.paper_traces(runs[:-1], 2, "runs")
 
 
 def test_every_real_usage_row_is_read_or_counted(real):

@@ -1,4 +1,4 @@
-"""Forecasts of tasks and of wind. Each learns only from what was over before its first forecast is due.
+"""Forecasts of tasks and of wind. By default each learns only from what was over before its first forecast is due.
 
 torch and scikit-learn are imported only when a model is trained, and results are cached by their inputs.
 """

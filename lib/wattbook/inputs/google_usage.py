@@ -1,7 +1,8 @@
-"""Google's `task_usage` joined to `task_events`, for a sample of machines."""
+"""Google's `task_usage` joined to `task_events` for a sample of machines, and the wind paper's two traces of it."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,74 +10,202 @@ from tqdm import tqdm
 
 from wattbook.core import workload
 from wattbook.core.workload import SLOT_S
-from wattbook.errors import InputError
+from wattbook.errors import InputError, unknown
 from wattbook.inputs import delimited, google
 from wattbook.inputs.reading import parts
 from wattbook.inputs.spelling import Spelling
 
 USAGE = ["start", "end", "job", "index", "machine", "cpu"]
 MACHINES = ["time", "machine", "event"]
+ONE_CLEAN_RUN = [google.SUBMIT, google.SCHEDULE, google.FINISH]
 
 
-def read_usage(folder: str | Path, machines: int = 500, seed: int = 0) -> pd.DataFrame:
+def read_usage(
+    folder: str | Path, machines: int = 500, seed: int = 0, *, spare_machines: int = 0
+) -> pd.DataFrame:
     """The runs on a seeded sample of the machines that were there from the start and never changed.
 
-    The folder holds `machine_events`, `task_usage` and `task_events`, which are streamed part by part. A run
-    is a task's unbroken slots on one machine, with its `usage` profile in units of the largest machine. All
-    runs are the wind paper's unaltered trace, and those marked `undisturbed` are its custom trace.
+    A run is a task's unbroken slots on one machine. The files are streamed part by part.
+
+    Parameters
+    ----------
+    folder
+        Holds the folders `machine_events`, `task_usage` and `task_events` of Google's 2011 trace.
+    machines, seed
+        The size of the sample, and its seed. Machines are numbered as they are drawn, so the first of them are
+        a random sample too.
+    spare_machines
+        Up to so many further machines, numbered from `machines` up, of which only the `undisturbed` runs are kept.
+        `paper_traces` tops the custom trace up with them.
+
+    Returns
+    -------
+    A workload in seconds of the trace, which begins at 600. `usage` is each run's CPU use in every slot of 300 s, in
+    units of the largest machine, and `use` its mean. Runs of one task share a `task_id`. A run is `undisturbed` if
+    its task was submitted, scheduled and finished within the files, and met no other event. It is `censored` if
+    it was going on in the files' first slot, or in their last without having finished.
     """
     folder = Path(folder).expanduser()
-    changes = pd.concat(_numbers(parts(folder / "machine_events"), MACHINES))
+    chosen = _draw_machines(folder, machines, spare_machines, seed)
+    event_files = parts(folder / "task_events")
+    finished = _finished_keys(event_files) if len(chosen) > machines else np.zeros(0, np.int64)
+    slots, others = _slots(parts(folder / "task_usage"), chosen, machines, finished)
+    if slots.empty:
+        raise InputError(f"{folder}: task_usage has no rows for the sampled machines")
+    runs = _runs(slots)
+    runs = runs.merge(_described(event_files, runs.task_id.unique()), "left", on="task_id")
+
+    undescribed = runs[runs.latency.isna()]
+    tasks = runs[runs.latency.notna()].astype({"undisturbed": bool})
+    is_kept = (tasks.machine < machines) | tasks.undisturbed
+    others += _rows_and_core_s(tasks[~is_kept])
+    tasks = tasks[is_kept].sort_values("submit", kind="stable", ignore_index=True)
+    tasks["job"] = tasks.task_id.to_numpy() >> google.INDEX_BITS
+    tasks["cores"] = tasks.cores.clip(
+        lower=1e-6
+    )  # some tasks request nothing, and `cores` must be above zero
+    reaches_the_end = tasks.submit + tasks.duration > SLOT_S * slots.slot.max()
+    tasks["censored"] = (tasks.submit == SLOT_S * slots.slot.min()) | (reaches_the_end & ~tasks.undisturbed)
+    omissions = [("on other machines", *others), ("of tasks without events", *_rows_and_core_s(undescribed))]
+    workload.note_left_out(tasks, folder.name, omissions)
+    return tasks
+
+
+class Traces(NamedTuple):
+    """The two workloads of the wind paper."""
+
+    unaltered: pd.DataFrame
+    custom: pd.DataFrame
+
+
+def paper_traces(
+    runs: pd.DataFrame, machines: int, match: Literal["tasks", "runs"] = "tasks", seed: int = 0
+) -> Traces:
+    """The unaltered and the custom trace of section 4 of Osnes et al. (2022), doi:10.3390/en15124469.
+
+    The unaltered trace is every run on the sampled machines. The custom trace keeps those that are `undisturbed`, and
+    is topped up with undisturbed tasks of other machines, drawn at random, until it has as many as the unaltered one.
+
+    Parameters
+    ----------
+    runs
+        From `read_usage` or `generate_month`, with `spare_machines`.
+    machines
+        The sample is the machines numbered below this.
+    match
+        What is counted in the unaltered trace: distinct ``"tasks"``, as for the paper's 500 machines, or ``"runs"``, as
+        for its 100. Without a column `task_id`, as in a generated month, each run is a task of its own.
+    seed
+        Seeds the draw.
+
+    Examples
+    --------
+    >>> from wattbook import generate_month
+    >>> unaltered, custom = paper_traces(generate_month(10, 2, spare_machines=20), 10)
+    >>> len(custom) == len(unaltered) and bool(custom.undisturbed.all())
+    True
+    """
+    if match not in ("tasks", "runs"):
+        raise unknown("match", match, ["tasks", "runs"])
+    if missing := [name for name in ("machine", "undisturbed") if name not in runs]:
+        raise InputError(
+            f"paper_traces needs the column {missing[0]!r}, as read_usage and generate_month make it"
+        )
+    task = pd.factorize(runs.task_id)[0] if "task_id" in runs else np.arange(len(runs))
+    sampled = (runs.machine < machines).to_numpy()
+    undisturbed = runs.undisturbed.to_numpy(bool)
+    wanted = sampled.sum() if match == "runs" else _mark(task, sampled).sum()
+
+    kept = _mark(task, sampled & undisturbed)
+    spare = np.flatnonzero(_mark(task, undisturbed) & ~kept)
+    lacking = wanted - kept.sum()
+    if lacking > len(spare):
+        raise InputError(
+            f"the custom trace lacks {lacking:,} tasks, and the other machines have {len(spare):,} undisturbed ones; "
+            "ask for more spare_machines"
+        )
+    kept[np.random.default_rng(seed).choice(spare, lacking, replace=False)] = True
+    custom = runs[kept[task]].drop(columns="machine")
+    return Traces(runs[sampled].reset_index(drop=True), custom.reset_index(drop=True))
+
+
+def _mark(task: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each task number, whether one of these rows has it."""
+    marked = np.zeros(len(task), bool)
+    marked[task[rows]] = True
+    return marked
+
+
+def _draw_machines(folder: Path, machines: int, spare_machines: int, seed: int) -> pd.Index:
+    """Google's numbers of the sampled machines, and then of the spare ones."""
+    changes = pd.concat(numbers(parts(folder / "machine_events"), MACHINES))
     steady = np.setdiff1d(changes.machine, changes.machine[(changes.time > 0) | (changes.event != 0)])
     if not 1 <= machines <= len(steady):
         raise InputError(
             f"{folder}: machines must be from 1 to the {len(steady):,} undisturbed ones, not {machines}"
         )
-    chosen = np.sort(np.random.default_rng(seed).choice(steady, machines, replace=False))
+    if not spare_machines >= 0:
+        raise InputError(f"spare_machines must be zero or more, not {spare_machines}")
+    return pd.Index(np.random.default_rng(seed).permutation(steady)[: machines + spare_machines])
 
-    kept, others = [], np.zeros(2)
-    for rows in _numbers(tqdm(parts(folder / "task_usage"), "task_usage", unit="part", disable=None), USAGE):
-        ours, seconds = rows.machine.isin(chosen), (rows.end - rows.start).clip(lower=1) / 1e6
-        others += (~ours).sum(), (rows.cpu * seconds)[~ours].sum()
-        rows = rows.assign(seconds=seconds, work=rows.cpu * seconds)[ours]
-        kept.append(
-            rows[["seconds", "work"]]
-            .astype(np.float32)
-            .assign(
-                key=google.task_key(rows.job.to_numpy(), rows["index"].to_numpy()),
-                machine=np.searchsorted(chosen, rows.machine).astype(np.int32),
-                slot=(rows.start / 1e6 // SLOT_S).astype(np.int32),
-            )
+
+def _finished_keys(paths: list[Path]) -> np.ndarray:
+    """The tasks that finished and were never evicted, failed, killed, lost or updated."""
+    finished = []
+    disturbed = []
+    for batch in google.events(paths):
+        finished.append(batch.key[batch.event == google.FINISH].unique())
+        disturbed.append(batch.key[~batch.event.isin(ONE_CLEAN_RUN)].unique())
+    return np.setdiff1d(np.concatenate(finished), np.concatenate(disturbed))
+
+
+def _slots(
+    paths: list[Path], chosen: pd.Index, machines: int, finished: np.ndarray
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The `seconds` and `work` of each task, machine and slot that is kept; and the rows and CPU seconds left out."""
+    finished_keys = pd.Index(finished)
+    kept = []
+    others = np.zeros(2)
+    for rows in numbers(tqdm(paths, "task_usage", unit="part", disable=None), USAGE):
+        seconds = (rows.end - rows.start).clip(lower=1) / 1e6
+        table = pd.DataFrame(
+            {
+                "task_id": google.task_key(rows.job.to_numpy(), rows["index"].to_numpy()),
+                "machine": chosen.get_indexer(rows.machine).astype(np.int32),
+                "slot": (rows.start / 1e6 // SLOT_S).astype(np.int32),
+                "seconds": seconds.astype(np.float32),
+                "work": (rows.cpu * seconds).astype(np.float32),
+            }
         )
-    slots = pd.concat(kept).groupby(["key", "machine", "slot"], as_index=False).sum()
-    if slots.empty:
-        raise InputError(f"{folder}: task_usage has no rows for the sampled machines")
-    firsts = np.flatnonzero((slots.key.diff() != 0) | (slots.machine.diff() != 0) | (slots.slot.diff() != 1))
+        is_kept = (table.machine >= 0).to_numpy(copy=True)
+        spare = (table.machine >= machines).to_numpy()
+        is_kept[spare] = finished_keys.get_indexer(table.task_id[spare]) >= 0
+        others += (~is_kept).sum(), (rows.cpu * seconds)[~is_kept].sum()
+        kept.append(table[is_kept])
+    return pd.concat(kept).groupby(["task_id", "machine", "slot"], as_index=False).sum(), others
+
+
+def _runs(slots: pd.DataFrame) -> pd.DataFrame:
+    """A row for each stretch of slots that a task spends on one machine."""
+    is_other_place = (slots.task_id != slots.task_id.shift(fill_value=-1)) | (slots.machine.diff() != 0)
+    firsts = np.flatnonzero(is_other_place | (slots.slot.diff() != 1))
     usage = workload.Profiles(
         np.append(firsts, len(slots)), (slots.work / slots.seconds).to_numpy(np.float32)
     )
     lengths = np.diff(usage.offsets)
-    runs = slots.iloc[firsts][["key", "machine"]].assign(
+    return slots.iloc[firsts][["task_id", "machine"]].assign(
         submit=SLOT_S * slots.slot.to_numpy()[firsts],
         duration=SLOT_S * lengths,
         use=np.add.reduceat(usage.values, firsts, dtype=float) / lengths,
         usage=usage.column(),
     )
-    runs = runs.merge(_described(parts(folder / "task_events"), runs.key.unique()), "left", on="key")
-    unknown = runs.latency.isna()
-    tasks = (
-        runs[~unknown].astype({"undisturbed": bool}).sort_values("submit", kind="stable", ignore_index=True)
-    )
-    # Some tasks request nothing, and a workload's `cores` must be above zero.
-    tasks = tasks.assign(job=tasks.key.to_numpy() >> google.INDEX_BITS, cores=tasks.cores.clip(lower=1e-6))
-    lost = runs.duration[unknown].sum() / SLOT_S, runs.duration[unknown] @ runs.use[unknown]
-    workload.note_left_out(
-        tasks, folder.name, [("on other machines", others[0], others[1]), ("of tasks without events", *lost)]
-    )
-    return tasks.drop(columns="key")
 
 
-def _numbers(paths: list[Path], names: list[str]) -> Iterator[pd.DataFrame]:
+def _rows_and_core_s(runs: pd.DataFrame) -> tuple[int, float]:
+    return int(runs.duration.sum() / SLOT_S), float(runs.duration @ runs.use)
+
+
+def numbers(paths: list[Path], names: list[str]) -> Iterator[pd.DataFrame]:
     """The leading columns of a table without a header."""
     for path in paths:
         width = len(delimited.cells(delimited.head(path)[0], ","))
@@ -94,14 +223,13 @@ def _numbers(paths: list[Path], names: list[str]) -> Iterator[pd.DataFrame]:
 
 def _described(paths: list[Path], keys: np.ndarray) -> pd.DataFrame:
     """Each task's request and traits, and whether it only went through submit, schedule and finish."""
-    events = pd.concat(batch[batch.key.isin(keys)] for batch in google.events(paths))
-    expected = np.array([google.SUBMIT, google.SCHEDULE, google.FINISH, -1])[
-        events.groupby("key").cumcount().clip(upper=3)
-    ]
-    task = events.assign(expected=events.event == expected).groupby("key")
-    described = (
-        task[google.TRAITS]
-        .first()
-        .assign(cores=task.cpu.max(), undisturbed=task.expected.all() & (task.size() == 3))
-    )
-    return described.reset_index()
+    wanted = pd.Index(keys)
+    events = pd.concat(batch[wanted.get_indexer(batch.key) >= 0] for batch in google.events(paths))
+    step = events.groupby("key").cumcount().clip(upper=len(ONE_CLEAN_RUN))
+    expected = np.array([*ONE_CLEAN_RUN, -1])[step]
+    events["as_expected"] = (events.event == expected) & (events.time < google.AFTER_THE_TRACE)
+    task = events.groupby("key")
+    described = task[google.TRAITS].first()
+    described["cores"] = task.cpu.max()
+    described["undisturbed"] = task.as_expected.all() & (task.size() == len(ONE_CLEAN_RUN))
+    return described.rename_axis("task_id").reset_index()

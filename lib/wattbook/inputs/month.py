@@ -1,30 +1,37 @@
-"""A month on some of Google's machines, generated from the statistics of the trace's first day.
+"""A month on some of Google's machines, generated from statistics of its 2011 trace.
 
 Each latency class has short tasks and long-lived ones. Short tasks come in jobs, and a job is an instance of
-a recurring one: a user, a request and a typical duration. The variance of log duration is split, as in the
-trace, into what user and request explain, what differs between their jobs, and what differs within a job.
-Long-lived tasks are as many as ran when the trace began, and are replaced at the rate at which those ended.
-Use is a share of the request that wanders from slot to slot and follows the time of day.
-A run is disturbed as often as short ones were reruns, or as long-lived ones were cut off within the files.
+a recurring one: a user, a request, a typical duration and a typical use. The variance of log duration is split, as
+in the trace, into what user and request explain, what differs between their jobs, and what differs within a job.
+Long-lived tasks are like those that ran when the trace began, and are replaced at the rate at which those ended.
+
+The load follows that of Google's whole cell by day of the month and hour of the day: short jobs arrive in proportion
+to it, and long-lived tasks use CPU in proportion to it. Each task's use also wanders, as that of real jobs does over
+ten days. `wattbook.inputs.month_fitting` says where each statistic comes from.
 """
 
-import tarfile
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr, ndtri
 
 from wattbook.core import workload
 from wattbook.core.clock import unix_time
 from wattbook.core.workload import SLOT_S
 from wattbook.errors import InputError
-from wattbook.inputs import google, google_usage
-from wattbook.inputs.generating import DAY, LEVELS, statistics
+from wattbook.inputs.generating import DAY, HOUR, LEVELS, statistics
 from wattbook.jit import kernel
 
-MACHINES = 12_500  # in the trace
 SLOTS_A_DAY = round(DAY / SLOT_S)
+JOB_NUMBERS = 2**38  # job numbers are drawn below this, in no order
+LONG_KINDS = 500  # recurring jobs among each class's long-lived tasks
+LEAST_USE = 1e-5  # of a machine, on average over a run
+MOST_USE = 0.5
+WANDER_MEMORIES = np.exp(
+    -1 / np.array([0.3, 6, 72, 1440])
+)  # over one slot, of parts that fade in so many slots
+WANDER_PLACES = 2**20
 
 
 def generate_month(
@@ -34,51 +41,104 @@ def generate_month(
     start: float | str = "2015-05-01",
     utilisation: float = 0.24,
     profiles: bool = True,
+    *,
+    long_lived: float | None = None,
+    spare_machines: int = 0,
 ) -> pd.DataFrame:
-    """Runs like those of `read_usage`, scaled to a mean `utilisation`; 0.24 is what the wind paper reports.
+    """Runs of tasks on a sample of machines, like those that `read_usage` reads from Google's trace.
 
-    Every seed has the same users and recurring jobs, so an earlier month can train a predictor for a later
-    one. Without `profiles` there is only each task's mean `use`, which is all that training needs.
+    Every seed has the same users and recurring jobs, so one month can train a predictor for another. Job numbers
+    say nothing of the date.
+
+    Parameters
+    ----------
+    machines, days
+        The size of the sample and the length of the trace. The load's shape repeats after 29 days.
+    seed
+        Seeds the jobs, their tasks and their use.
+    start
+        The date, or the second, at which the trace begins.
+    utilisation
+        The mean CPU use of a machine, from 0 to 1. The wind paper reports 0.24.
+    profiles
+        Whether to make each run's `usage` in every slot. Its mean, `use`, is all that training needs.
+    long_lived
+        The share of all CPU use that is by long-lived tasks, from 0 to below 1. The default, 0.82, is the share of
+        *requested* CPU that tasks from before the trace held on its first day. With a lower share there are fewer
+        long-lived tasks, and the short ones are split among more jobs and use more each.
+    spare_machines
+        Further machines, numbered from `machines` up, of which only the `undisturbed` runs are kept. `paper_traces`
+        tops the custom trace up with them.
+
+    Returns
+    -------
+    A workload in order of submission, with times in whole slots of 300 s and CPU in machines. `latency` is 0 (low) to
+    2 (high). A run is `undisturbed` if it was its task's only one and finished within the trace. It is `censored` if the
+    trace's start or end cuts it: its `duration` is then only a part of the true one, and no forecast learns from it.
+
+    Examples
+    --------
+    >>> month = generate_month(10, days=2, long_lived=0.4)
+    >>> round(float(month.use @ month.duration) / (10 * 2 * 86400), 2)
+    0.24
     """
+    fitted = statistics("month")
+    share = fitted["long_lived_share"] if long_lived is None else long_lived
+    _check(machines, days, utilisation, share, spare_machines)
+    all_machines = machines + spare_machines
+    tasks_a_day = sum(own["tasks_a_day"] for own in fitted["classes"])
+    workload.refuse_too_many(all_machines * days * tasks_a_day, "the generated month")
+
+    rng = np.random.default_rng(seed)
+    origin = unix_time(start)
+    load = _load(fitted, origin, int(np.ceil(days * SLOTS_A_DAY)))
+    more_long = share / fitted["long_lived_share"]
+    more_jobs = (1 - share) / (1 - fitted["long_lived_share"])
+    groups = []
+    for latency, own in enumerate(fitted["classes"]):
+        groups.append(_short(latency, own, all_machines, more_jobs, load, rng))
+        groups.append(_long(latency, own, all_machines * more_long, len(load), rng))
+    runs = _as_traced(pd.concat(groups, ignore_index=True), machines, all_machines, len(load), rng)
+    use = _mean_use(runs, fitted, rng)
+    use = _scaled(use, runs, load, machines, utilisation, share)
+
+    tasks = pd.DataFrame({"submit": origin + SLOT_S * runs.slot, "duration": SLOT_S * runs.slots})
+    tasks = tasks.join(
+        runs[["cores", "user", "latency", "priority", "job", "machine", "undisturbed", "censored"]]
+    )
+    tasks["use"] = use
+    if profiles:
+        usage, means = _profiles(runs, use, load, fitted, rng)
+        tasks["use"] = means
+        tasks["usage"] = usage.column()
+    return tasks
+
+
+def _check(machines: int, days: float, utilisation: float, long_lived: float, spare_machines: int) -> None:
     if not (1 <= machines <= 20_000 and 0 < days <= 400 and 0 < utilisation <= 1):
         raise InputError(
             "machines must be 1 to 20,000, days at most 400, and utilisation above 0 and up to 1"
         )
-    fitted, rng, slots = statistics("month"), np.random.default_rng(seed), int(np.ceil(days * SLOTS_A_DAY))
-    workload.refuse_too_many(
-        machines * days * sum(c["tasks_a_day"] for c in fitted["classes"]), "the generated month"
-    )
-    groups = [
-        part(latency, own, machines, slots, rng)
-        for latency, own in enumerate(fitted["classes"])
-        for part in (_short, _long)
-    ]
-    tasks = pd.concat(groups, ignore_index=True).sort_values("slot", kind="stable", ignore_index=True)
-    first, lengths = tasks.slot.to_numpy(), np.minimum(tasks.slots, slots - tasks.slot).to_numpy()
-    use = tasks.cores * np.interp(rng.random(len(tasks)), LEVELS, fitted["share_of_request"])
-    use = (use * utilisation * machines * slots / (use @ lengths)).clip(1e-5, 0.5).to_numpy()
-    origin = unix_time(start)
-    tasks = tasks.drop(columns=["slot", "slots", "disturbed"]).assign(
-        submit=origin + SLOT_S * first,
-        duration=SLOT_S * lengths,
-        job=pd.factorize(tasks.job)[0],
-        machine=rng.integers(machines, size=len(tasks)),
-        undisturbed=rng.random(len(tasks)) > tasks.disturbed,
-        use=use,
-    )
-    if profiles:
-        # Each task reads one long wandering series from its own random place, which is much faster than drawing.
-        wander, daily = _wander(fitted, 2**20 + slots, rng), np.array(fitted["hourly_use"], np.float32)
-        daily = daily[((origin + SLOT_S * np.arange(slots)) % DAY // 3600).astype(int)]
-        usage = workload.Profiles(np.append(0, lengths.cumsum()), np.empty(lengths.sum(), np.float32))
-        tasks["use"] = _fill(*usage[:2], use, first, rng.integers(2**20, size=len(tasks)), wander, daily)
-        tasks["usage"] = usage.column()
-    return tasks[[*workload.REQUIRED, *tasks.columns.drop(workload.REQUIRED)]]
+    if not 0 <= long_lived < 1:
+        raise InputError(f"long_lived must be a share from 0 to below 1, not {long_lived}")
+    if not spare_machines >= 0:
+        raise InputError(f"spare_machines must be zero or more, not {spare_machines}")
+
+
+def _load(fitted: dict[str, Any], origin: float, slots: int) -> np.ndarray:
+    """The cell's load in each slot, relative to its mean over these slots."""
+    seconds = SLOT_S * np.arange(slots)
+    daily = fitted["daily_load"]
+    by_day = np.interp(seconds / DAY, np.arange(len(daily)) + 0.5, daily, period=len(daily))
+    by_hour = np.interp((origin + seconds) / HOUR, np.arange(24) + 0.5, fitted["hourly_load"], period=24)
+    load = by_day * by_hour
+    return load / load.mean()
 
 
 def _recurring(latency: int, fitted: dict[str, Any], count: int) -> pd.DataFrame:
+    """The kinds of job of a class. `appetite` is the normal score of the share of its request that a kind uses."""
     rng = np.random.default_rng([latency, count])  # the same for every month
-    levels = (rng.permuted(np.tile(np.arange(count), (3, 1)), axis=1) + 0.5) / count
+    levels = (rng.permuted(np.tile(np.arange(count), (4, 1)), axis=1) + 0.5) / count
     return pd.DataFrame(
         {
             "user": 1000 * latency + rng.integers(fitted["users"], size=count),
@@ -87,47 +147,136 @@ def _recurring(latency: int, fitted: dict[str, Any], count: int) -> pd.DataFrame
             "priority": np.interp(levels[0], LEVELS, fitted["priority"]).round(),
             "cores": np.interp(levels[1], LEVELS, fitted["request"]).round(5),
             "typical": np.interp(levels[2], LEVELS, fitted["typical_log_s"]),
+            "appetite": ndtri(levels[3]),
         }
     )
 
 
 def _short(
-    latency: int, fitted: dict[str, Any], machines: int, slots: int, rng: np.random.Generator
+    latency: int,
+    fitted: dict[str, Any],
+    machines: int,
+    more_jobs: float,
+    load: np.ndarray,
+    rng: np.random.Generator,
 ) -> pd.DataFrame:
-    # A job of the whole cluster puts a binomial share of its tasks on the sampled machines.
-    sizes = np.interp(
-        rng.random(rng.poisson(fitted["jobs_a_day"] * slots / SLOTS_A_DAY)), LEVELS, fitted["job_size"]
-    )
-    sizes = rng.poisson(sizes * fitted["tasks_a_day"] * machines * slots / SLOTS_A_DAY / max(sizes.sum(), 1))
+    """A class's short tasks. Each job of the whole cell puts a Poisson number of them on the sampled machines."""
+    days = len(load) / SLOTS_A_DAY
+    job_count = rng.poisson(fitted["jobs_a_day"] * days * more_jobs)
+    whole_sizes = np.interp(rng.random(job_count), LEVELS, fitted["job_size"])
+    expected_tasks = fitted["tasks_a_day"] * machines * days
+    sizes = rng.poisson(whole_sizes * expected_tasks / max(whole_sizes.sum(), 1))
+    sizes = sizes[sizes > 0]
+
     kinds = _recurring(latency, fitted, fitted["recurring"])
     jobs = kinds.iloc[rng.integers(len(kinds), size=len(sizes))]
-    jobs = jobs.assign(slot=rng.integers(slots, size=len(jobs)), job=rng.random(len(jobs)))
-    jobs["typical"] += rng.normal(0, fitted["between_jobs"], len(jobs))
+    jobs = jobs.assign(
+        slot=rng.choice(len(load), len(jobs), p=load / load.sum()),
+        job=rng.integers(JOB_NUMBERS, size=len(jobs)),
+        typical=rng.normal(jobs.typical, fitted["between_jobs"]),
+    )
     tasks = jobs.iloc[np.arange(len(jobs)).repeat(sizes)]
     seconds = rng.lognormal(tasks.typical, fitted["within_job"]).clip(1, fitted["longest_s"])
-    return tasks.drop(columns="typical").assign(slots=np.ceil(seconds / SLOT_S).astype(int))
+    return tasks.drop(columns="typical").assign(slots=np.ceil(seconds / SLOT_S).astype(int), long=False)
 
 
 def _long(
-    latency: int, fitted: dict[str, Any], machines: int, slots: int, rng: np.random.Generator
+    latency: int, fitted: dict[str, Any], machines: float, slots: int, rng: np.random.Generator
 ) -> pd.DataFrame:
-    running, life = fitted["long_lived"] * machines, SLOTS_A_DAY / fitted["ends_a_day"]
-    slot = np.append(
-        np.zeros(round(running), int), rng.integers(slots, size=rng.poisson(running * slots / life))
-    )
-    kinds = _recurring(latency, fitted | fitted["long"], 500).drop(columns="typical")
+    """A class's long-lived tasks. Those that already run when the trace begins have the slot -1."""
+    running = fitted["long_lived"] * machines
+    mean_slots = SLOTS_A_DAY / fitted["ends_a_day"]
+    replacements = rng.integers(slots, size=rng.poisson(running * slots / mean_slots))
+    slot = np.append(np.full(round(running), -1), replacements)
+    kinds = _recurring(latency, fitted | fitted["long"], LONG_KINDS).drop(columns="typical")
     tasks = kinds.iloc[rng.integers(len(kinds), size=len(slot))]
     return tasks.assign(
-        user=tasks.user + 500, slot=slot, job=rng.random(len(slot)), slots=rng.geometric(1 / life, len(slot))
+        user=tasks.user + LONG_KINDS,
+        slot=slot,
+        job=rng.integers(JOB_NUMBERS, size=len(slot)),
+        slots=rng.geometric(1 / mean_slots, len(slot)),
+        long=True,
     )
+
+
+def _as_traced(
+    runs: pd.DataFrame, machines: int, all_machines: int, slots: int, rng: np.random.Generator
+) -> pd.DataFrame:
+    """What a trace of so many slots records of the runs, in order of time."""
+    first = runs.slot.clip(lower=0)
+    unfinished = first + runs.slots > slots
+    runs = runs.assign(
+        slot=first,
+        slots=np.minimum(runs.slots, slots - first),
+        machine=rng.integers(all_machines, size=len(runs)),
+        undisturbed=(rng.random(len(runs)) > runs.disturbed) & ~unfinished,
+        censored=(runs.slot < 0) | unfinished,
+    )
+    kept = np.flatnonzero((runs.machine < machines) | runs.undisturbed)
+    in_order = kept[np.argsort(runs.slot.to_numpy()[kept], kind="stable")]
+    return runs.iloc[in_order].reset_index(drop=True)
+
+
+def _mean_use(runs: pd.DataFrame, fitted: dict[str, Any], rng: np.random.Generator) -> np.ndarray:
+    """Each run's use before scaling: a share of its request, which is alike within a kind of job."""
+    alike = fitted["use_within_job"]
+    scores = np.sqrt(alike) * runs.appetite.to_numpy() + np.sqrt(1 - alike) * rng.normal(size=len(runs))
+    return runs.cores.to_numpy() * np.interp(ndtr(scores), LEVELS, fitted["share_of_request"])
+
+
+def _scaled(
+    use: np.ndarray,
+    runs: pd.DataFrame,
+    load: np.ndarray,
+    machines: int,
+    utilisation: float,
+    long_lived: float,
+) -> np.ndarray:
+    """The use, scaled so that the sampled machines have this utilisation and this share of long-lived work."""
+    long = runs.long.to_numpy()
+    first = runs.slot.to_numpy()
+    slots = runs.slots.to_numpy()
+    load_so_far = np.append(0, load.cumsum())
+    weight = np.where(long, load_so_far[first + slots] - load_so_far[first], slots)
+    weight = weight * (runs.machine.to_numpy() < machines)
+    work = utilisation * machines * len(load)
+    long_work = work * long_lived if weight[long].any() else 0.0
+
+    scaled = use.copy()
+    for group, wanted in ((long, long_work), (~long, work - long_work)):
+        own = use[group]
+        own_weight = weight[group]
+        for _ in range(8 if own_weight.any() else 0):  # clipping takes some work away, so scale again
+            own = (own * wanted / (own * own_weight).sum()).clip(max=MOST_USE)
+        scaled[group] = own
+    return scaled.clip(LEAST_USE)
+
+
+def _profiles(
+    runs: pd.DataFrame, use: np.ndarray, load: np.ndarray, fitted: dict[str, Any], rng: np.random.Generator
+) -> tuple[workload.Profiles, np.ndarray]:
+    """Each run's use in every slot, and its mean.
+
+    Each reads one long wandering series from its own random place, which is much faster than drawing a series each.
+    """
+    wander = _wander(fitted, WANDER_PLACES + len(load), rng)
+    place = rng.integers(WANDER_PLACES, size=len(runs))
+    offsets = np.append(0, runs.slots.cumsum())
+    values = np.empty(offsets[-1], np.float32)
+    means = _fill(offsets, values, use, runs.slot.to_numpy(), runs.long.to_numpy(), place, wander, load)
+    return workload.Profiles(offsets, values), means
 
 
 def _wander(fitted: dict[str, Any], count: int, rng: np.random.Generator) -> np.ndarray:
+    """A log-normal series with a mean of 1: autoregressions from minutes to days, and a task's own daily cycle."""
     from scipy.signal import lfilter
 
-    memory, spread = fitted["wander_memory"], fitted["wander_spread"]
-    steps = lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=count))
-    return np.exp(spread * steps - spread**2 / 2).astype(np.float32)
+    *weights, cycle_weight = fitted["wander_weights"]
+    scores = np.sqrt(2 * cycle_weight) * np.cos(2 * np.pi * np.arange(count) / SLOTS_A_DAY)
+    for weight, memory in zip(weights, WANDER_MEMORIES, strict=True):
+        scores += lfilter([np.sqrt(weight * (1 - memory**2))], [1, -memory], rng.normal(size=count))
+    wander = np.exp(fitted["wander_spread"] * scores)
+    return (wander / wander.mean()).astype(np.float32)
 
 
 @kernel
@@ -136,87 +285,18 @@ def _fill(
     values: np.ndarray,
     use: np.ndarray,
     first: np.ndarray,
+    long: np.ndarray,
     place: np.ndarray,
     wander: np.ndarray,
-    daily: np.ndarray,
+    load: np.ndarray,
 ) -> np.ndarray:
     means = np.zeros(len(use))
     for t in range(len(use)):
         length = offsets[t + 1] - offsets[t]
+        total = 0.0
         for i in range(length):
-            values[offsets[t] + i] = min(use[t] * wander[place[t] + i] * daily[first[t] + i], 1.0)
-            means[t] += values[offsets[t] + i] / length
+            level = load[first[t] + i] if long[t] else 1.0
+            values[offsets[t] + i] = min(use[t] * wander[place[t] + i] * level, 1.0)
+            total += values[offsets[t] + i]
+        means[t] = total / length
     return means
-
-
-def calibrate(folder: Path, usage_series: Path) -> dict[str, Any]:
-    """The statistics, from the first parts of the trace and an archive of one-day series of CPU use."""
-    paths = sorted((folder / "task_events").iterdir())[:14]
-    events = pd.concat(google.events(paths), ignore_index=True).query("time < 9e12")
-    days = (events.time.max() - 600) / DAY
-    starts = events[events.event == google.SCHEDULE]
-    ends = events[events.event.between(google.EVICT, google.LOST)][["time", "key", "event"]]
-    ends = ends.eval("end = time").rename(columns={"event": "ending"})
-    runs = pd.merge_asof(
-        starts.assign(rerun=starts.key.duplicated()),
-        ends,
-        on="time",
-        by="key",
-        direction="forward",
-        allow_exact_matches=False,
-    )
-    runs = runs[runs.cpu > 0].assign(job=lambda runs: runs.key.to_numpy() >> google.INDEX_BITS)
-    used = pd.concat(google_usage._numbers(sorted((folder / "task_usage").iterdir())[:1], google_usage.USAGE))
-    request = (
-        runs.groupby("key")
-        .cpu.first()
-        .reindex(google.task_key(used.job.to_numpy(), used["index"].to_numpy()))
-    )
-    with tarfile.open(usage_series) as archive:
-        files = (archive.extractfile(member) for member in archive if member.isfile())
-        curves = np.array([np.loadtxt(file)[:SLOTS_A_DAY, 0] for file in files if file])
-    curves = curves / curves.mean(axis=1, keepdims=True)
-    logs = np.log((curves / curves.mean(axis=0)).clip(0.01))
-    logs -= logs.mean(axis=1, keepdims=True)
-    return {
-        "classes": [_fit_class(own, days) for _, own in runs.groupby("latency")],
-        "share_of_request": _quantiles((used.cpu / request.to_numpy()).dropna().clip(1e-3, 2)),
-        "hourly_use": curves.mean(axis=0).reshape(24, -1).mean(axis=1).round(3).tolist(),
-        "wander_spread": round(logs.std(), 3),
-        "wander_memory": round((logs[:, 1:] * logs[:, :-1]).mean() / logs.var(), 3),
-    }
-
-
-def _fit_class(runs: pd.DataFrame, days: float) -> dict[str, Any]:
-    old, new = runs[runs.time == 0], runs[(runs.time > 0) & runs.end.notna()]
-    first = new[~new.rerun].assign(log_s=lambda runs: np.log((runs.end - runs.time).clip(lower=1)))
-    typical, of_job = (
-        first.groupby(by).log_s.transform("mean") for by in (["user", "cpu"], ["user", "cpu", "job"])
-    )
-    sizes = first.groupby("job").size()
-    return {
-        "tasks_a_day": round(len(new) / days / MACHINES, 3),
-        "jobs_a_day": round(len(sizes) / days),
-        "job_size": _quantiles(sizes),
-        "disturbed": round(new.rerun.mean(), 3),
-        "users": first.user.nunique(),
-        "recurring": first.groupby(["user", "cpu"]).ngroups,
-        "priority": _quantiles(first.priority),
-        "request": _quantiles(first.cpu),
-        "typical_log_s": _quantiles(typical),
-        "between_jobs": round((of_job - typical).std(), 3),
-        "within_job": round((first.log_s - of_job).std(), 3),
-        "longest_s": round(np.exp(first.log_s.max())),
-        "long_lived": round(len(old) / MACHINES, 3),
-        "ends_a_day": round(-np.log(old.end.isna().mean()) / days, 4),
-        "long": {
-            "users": old.user.nunique(),
-            "disturbed": round((old.end.notna() & (old.ending != google.FINISH)).mean(), 3),
-            "priority": _quantiles(old.priority),
-            "request": _quantiles(old.cpu),
-        },
-    }
-
-
-def _quantiles(values: pd.Series) -> list[float]:
-    return values.quantile(LEVELS).round(5).tolist()
