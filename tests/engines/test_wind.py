@@ -36,7 +36,7 @@ def small_case(seed):
     )
 
 
-def simple(tasks, supply, method):
+def simple(tasks, supply, method, hold_low=True, count_new=True):
     """Section 3 with dicts and full scans. Returns each task's machine and slot, and the load."""
     load, believed, runs, rows = defaultdict(float), defaultdict(float), {}, list(tasks.itertuples())
     machines, green = range(SIZE), [int(watts // 1000) for watts in supply.repeat(2)]
@@ -48,9 +48,15 @@ def simple(tasks, supply, method):
             limit, slots = SIZE, task.estimate // 300
             held = task.latency == 0 and now < len(green)
             held &= method == "cp-a" or (aligned and 300 * now < task.submit + 21600)
+            awake = len({m for _, m, _ in running})
             if held:
-                limit = min(green[now : now + min(len(task.usage), 36)])
-                limit = min(limit, SIZE) if limit >= len({m for _, m, _ in running}) else 0
+                limit = min(*green[now : now + min(len(task.usage), 36)], SIZE)
+                if hold_low:
+                    limit = limit if limit >= awake else 0
+                else:
+                    until = now + len(task.usage)
+                    high = {m for t, m, at in running if t.latency == 2 and at + len(t.usage) >= until}
+                    limit = max(limit, len(high))
                 limit = SIZE if aligned and limit else limit
             if method != "n-cp-a":
                 room = [
@@ -65,22 +71,26 @@ def simple(tasks, supply, method):
                         for n, (m, at) in runs.items()
                         if rows[n].latency == 2 and at + rows[n].estimate // 300 >= now + slots
                     }
-                    limit = min(max(len(high), green[now - 2] if now >= 2 else 0), SIZE)
-                seen = [
-                    sum(
-                        t.usage[now - at - 1] if at < now else t.use_estimate
-                        for t, on, at in running
-                        if on == m
-                    )
+                    forecast = green[now - 2] if now >= 2 else 0  # persistence
+                    limit = min(max(len(high), forecast), SIZE)
+                    if hold_low and forecast < max(awake, 1):
+                        limit = 0
+                measured = [
+                    sum(t.usage[now - at - 1] for t, on, at in running if on == m and at < now)
                     for m in machines
                 ]
+                expected = [
+                    measured[m] + sum(t.use_estimate for t, on, at in running if on == m and at == now)
+                    for m in machines
+                ]
+                seen = expected if count_new else measured
                 need = task.use_estimate
                 room = [
                     m
                     for m in range(limit)
                     if seen[m] + need <= 0.8 and all(believed[m, now + i] + need <= 1 for i in range(slots))
                 ]
-                room = room or [seen.index(min(seen))] * (task.latency == 2)
+                room = room or [expected.index(min(expected))] * (task.latency == 2)
             if aligned:
                 ends = [
                     max([now] + [at + len(t.usage) for t, on, at in running if on == m]) for m in machines
@@ -100,11 +110,19 @@ def decisions(run):
     return {row.task: (row.server, row.start / 300) for row in run.schedule.placements.itertuples()}
 
 
-@pytest.mark.parametrize("method", ["cb", "cp-a", "n-cp-a", "align-wind"])
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [
+        *((method, {}) for method in ["cb", "cp-a", "n-cp-a", "align-wind"]),
+        ("cp-a", {"hold_low": False}),
+        ("n-cp-a", {"hold_low": False, "count_new": False}),
+    ],
+)
 @given(seeds)
-def test_agrees_with_a_simple_implementation(method, seed):
+def test_agrees_with_a_simple_implementation(method, settings, seed):
     tasks, supply = small_case(seed)
-    run, (runs, loads) = wb.simulate(tasks, CLUSTER, method, supply=supply), simple(tasks, supply, method)
+    run = wb.simulate(tasks, CLUSTER, method, supply=supply, **settings)
+    runs, loads = simple(tasks, supply, method, **settings)
     assert decisions(run) == runs
     summary = replace(run, series={}).summary()
     joules = 10 * SIZE * summary.makespan_s + 300 * sum(290 + 200 * min(use, 1) for use in loads)
@@ -129,6 +147,17 @@ def test_only_low_tasks_are_held_and_within_the_limit(method, seed):
     run = wb.simulate(tasks, cluster, method, supply=supply, max_delay_s=1900)
     assert wb.audit(run.schedule, tasks, cluster) == []
     assert (run.schedule.outcomes.wait_s <= np.where(tasks.latency == 0, 1900, 230)).all()
+
+
+@pytest.mark.parametrize(("hold_low", "start"), [(True, 3000), (False, 600)])
+def test_with_perfect_predictions_n_cp_a_holds_what_cp_a_holds(hold_low, start):
+    lull = pd.Series([0] * 5 + [5000] * 30, 600 * np.arange(35))
+    tasks = jobs((0, 6000, 0.2), (600, 300, 0.1), latency=[2, 0])
+    tasks = tasks.assign(estimate=tasks.duration, use_estimate=tasks.cores)
+    perfect = pd.DataFrame({600: lull})
+    for policy, options in {"cp-a": {}, "n-cp-a": {"forecast": perfect}}.items():
+        run = wb.simulate(tasks, CLUSTER, policy, supply=lull, hold_low=hold_low, **options)
+        assert list(run.schedule.placements.start) == [0, start]
 
 
 def test_follow_wind_waits_out_a_lull_unless_a_machine_is_awake_anyway():

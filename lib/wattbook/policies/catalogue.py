@@ -47,7 +47,7 @@ def _deadline(name: str, functions: dict[str, Any], levels: slice, **settings: A
     )
 
 
-def _clairvoyant_of_wind(name: str, choose: Callable, order: Callable, max_delay_s: float) -> Policy:
+def _clairvoyant_of_wind(name: str, choose: Callable, order: Callable, **settings: Any) -> Policy:
     return Policy(
         name,
         "slot",
@@ -55,7 +55,7 @@ def _clairvoyant_of_wind(name: str, choose: Callable, order: Callable, max_delay
         {"choose": choose, "room": wind.unused_cores},
         base=name,
         rules={"order": order},
-        settings={"machine_w": None, "max_delay_s": max_delay_s},
+        settings={"machine_w": None} | settings,
         needs=("latency",),
         sees=frozenset(["supply"]),
         foresees="each task's true use and duration, and three hours of wind",
@@ -119,7 +119,7 @@ _RECORDS = [
         rules={"order": wind.by_class},
         foresees="each task's true use and duration",
     ),
-    _clairvoyant_of_wind("cp-a", wind.cp_a, wind.by_class, max_delay_s=math.inf),
+    _clairvoyant_of_wind("cp-a", wind.cp_a, wind.by_class, max_delay_s=math.inf, hold_low=True),
     _clairvoyant_of_wind("align-wind", wind.align_wind, wind.by_class_and_length, max_delay_s=SIX_HOURS),
     _predicting_wind(
         "n-cp-a",
@@ -129,6 +129,8 @@ _RECORDS = [
         ["estimate", "use_estimate"],
         max_delay_s=math.inf,
         buffer=0.8,
+        hold_low=True,
+        count_new=True,
     ),
     _predicting_wind(
         "follow-wind",

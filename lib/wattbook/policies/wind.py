@@ -60,15 +60,21 @@ def cb(task: Record, machines: np.recarray, state: State) -> int:
 
 
 @inlined
-def cp_a(task: Record, machines: np.recarray, state: State) -> int:
-    """CP-A: as CB, but a low task may use only the machines that the wind will run for as long as the task does."""
+def cp_a(task: Record, machines: np.recarray, state: State, hold_low: bool = True) -> int:
+    """CP-A: as CB, but a low task may use only the machines that the wind will run for as long as the task does.
+
+    With `hold_low`, as in section 3.2, it also waits while those are fewer than the machines that run now.
+    Without, as in section 3.3.2, it may also use as many machines as high tasks keep on anyway.
+    """
     allowed = len(machines)
     if task.may_wait:
         running = state.tally[0].running
-        if state.wind[0] < max(running, 1):  # the wind does not even cover what runs now
-            return WAIT_ALL
         allowed = state.wind[min(task.slots, AHEAD) - 1]
-        if allowed < running:
+        if not hold_low:
+            allowed = max(allowed, high_machines(task, state))
+        elif state.wind[0] < max(running, 1):  # the wind does not even cover what runs now
+            return WAIT_ALL
+        elif allowed < running:
             return WAIT
     m = next_with_room(0, allowed, task.use, state)
     while m != WAIT and not fits_throughout(task, machines[m], state):
@@ -77,20 +83,32 @@ def cp_a(task: Record, machines: np.recarray, state: State) -> int:
 
 
 @inlined
-def room_within_buffer(machine: Record, state: State, buffer: float = 0.8) -> float:
-    """The room of N-CP-A: measured use stays within the buffer, and predicted use within the machine."""
-    return min(buffer * state.full - machine.use, state.full - machine.booked)
+def room_within_buffer(machine: Record, state: State, buffer: float = 0.8, count_new: bool = True) -> float:
+    """The room of N-CP-A: present use stays within the buffer, and predicted use within the machine.
+
+    Present use is what was measured, with `count_new` plus the predictions for tasks placed in this slot.
+    """
+    present = machine.use if count_new else machine.measured
+    return min(buffer * state.full - present, state.full - machine.booked)
 
 
 @inlined
-def n_cp_a(task: Record, machines: np.recarray, state: State, buffer: float = 0.8) -> int:
-    """N-CP-A: first fit by predictions. A high task never waits, and so may overload a machine.
+def n_cp_a(
+    task: Record, machines: np.recarray, state: State, buffer: float = 0.8, hold_low: bool = True
+) -> int:
+    """N-CP-A: CP-A on predictions. A high task never waits, and so may overload a machine.
 
-    A low task may use the machines that the forecast wind will run for three hours, or that high tasks keep on anyway.
+    With `hold_low`, a low task waits as under CP-A, by its predicted length and the forecast wind. If it does not wait,
+    it may use the machines that the forecast wind will run for three hours, or that high tasks keep on anyway.
     """
     task.expected = min(task.use, buffer * state.cores)
     allowed = len(machines)
     if task.may_wait:
+        running = state.tally[0].running
+        if hold_low and state.wind[0] < max(running, 1):
+            return WAIT_ALL
+        if hold_low and state.wind[min(task.slots, AHEAD) - 1] < running:
+            return WAIT
         allowed = max(state.wind[AHEAD - 1], high_machines(task, state))
     m = next_with_room(0, allowed, task.expected, state)
     if m == WAIT and task.latency == HIGH:

@@ -122,7 +122,8 @@ def _measure(room: Callable, machines: np.recarray, state: State, books: Books) 
     running = 0
     for m in range(tally.used):
         machine = machines[m]
-        machine.use = books.use[m, tally.at]
+        machine.measured = books.use[m, tally.at]
+        machine.use = machine.measured
         machine.expected_squares = 0.0
         if len(books.squares):
             machine.measured_squares = books.squares[m, tally.at]
@@ -229,10 +230,10 @@ def _place(room: Callable, machine: Record, tasks: Tasks, state: State, books: B
     if len(books.booked):
         for i in range(offer.slots):
             books.booked[m, tally.at + i] += offer.expected
-        if offer.latency == HIGH:
-            for i in range(max(books.high_until[m] - tally.now, 0), offer.slots):
-                state.high[0, tally.at + i] += 1
-            books.high_until[m] = max(books.high_until[m], tally.now + offer.slots)
+    if offer.latency == HIGH:
+        for i in range(max(books.high_until[m] - tally.now, 0), offer.slots):
+            state.high[0, tally.at + i] += 1
+        books.high_until[m] = max(books.high_until[m], tally.now + offer.slots)
 
     machine.use += offer.expected
     machine.booked += offer.expected

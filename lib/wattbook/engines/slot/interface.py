@@ -61,8 +61,10 @@ class Machine:
     use
         What its running tasks used in the slot before, plus what is expected of those placed in this one.
         A clairvoyant policy gets the true use in this slot.
+    measured
+        The first of those two parts alone.
     measured_squares, expected_squares
-        The sums of the squares of those two kinds of term.
+        The sums of the squares of the terms of each part.
     booked
         What is expected of the tasks that, by their predicted lengths, are on it now.
     busy
@@ -72,6 +74,7 @@ class Machine:
     """
 
     use: float
+    measured: float
     measured_squares: float
     expected_squares: float
     booked: float
@@ -168,7 +171,7 @@ def fits_throughout(task: Record, machine: Record, state: State) -> bool:
 
 @inlined
 def high_machines(task: Record, state: State) -> int:
-    """How many machines are predicted to run a task of the high class in this task's last slot."""
+    """How many machines are expected to run a task of the high class until this task's last slot."""
     return state.high[0, state.tally[0].at + task.slots - 1]
 
 

@@ -169,7 +169,7 @@ def _pack(
         lag=0 if policy.foresees else 1,
         use=np.zeros((size, width)),
         squares=np.zeros((size if "measured_squares" in fields else 0, width)),
-        booked=np.zeros((size if fields & {"booked", "high"} else 0, width)),
+        booked=np.zeros((size if "booked" in fields else 0, width)),
         busy_until=np.zeros(size, np.int64),
         high_until=np.zeros(size, np.int64),
         wind=np.ascontiguousarray(wind),
