@@ -11,7 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
-from numba.np.unsafe.ndarray import to_fixed_tuple
+from numba.np.unsafe import ndarray
 
 from wattbook import jit, stopping
 from wattbook.engines import inspecting
@@ -98,11 +98,14 @@ def built_in(function: Callable, engine: str, question: str) -> Callable:
     if not count:
         return function
 
+    # `to_fixed_tuple` is reached through its module: by itself it would put a random number into the cache's key.
     def of_two(subject: Any, state: Any) -> Any:
-        return function(subject, state, *to_fixed_tuple(state.tally[0].arguments[row], count))
+        return function(subject, state, *ndarray.to_fixed_tuple(state.tally[0].arguments[row], count))
 
     def of_three(subject: Any, servers: Any, state: Any) -> Any:
-        return function(subject, servers, state, *to_fixed_tuple(state.tally[0].arguments[row], count))
+        return function(
+            subject, servers, state, *ndarray.to_fixed_tuple(state.tally[0].arguments[row], count)
+        )
 
     with_settings = of_two if len(arguments) == 2 else of_three
     with_settings.__qualname__ = f"{function.__name__}_with_settings"  # names its own file in the cache
