@@ -163,19 +163,23 @@ def _short(
     """A class's short tasks. Each job of the whole cell puts a Poisson number of them on the sampled machines."""
     days = len(load) / SLOTS_A_DAY
     job_count = rng.poisson(fitted["jobs_a_day"] * days * more_jobs)
+    kinds = _recurring(latency, fitted, fitted["recurring"])
+    kind = rng.integers(len(kinds), size=job_count)
     whole_sizes = np.interp(rng.random(job_count), LEVELS, fitted["job_size"])
+    most_tasks = (
+        fitted["largest_job"] / kinds.cores.to_numpy()[kind]
+    )  # no job asks for more CPU than any real one
+    whole_sizes = np.minimum(whole_sizes, most_tasks)
     expected_tasks = fitted["tasks_a_day"] * machines * days
     sizes = rng.poisson(whole_sizes * expected_tasks / max(whole_sizes.sum(), 1))
-    sizes = sizes[sizes > 0]
 
-    kinds = _recurring(latency, fitted, fitted["recurring"])
-    jobs = kinds.iloc[rng.integers(len(kinds), size=len(sizes))]
+    jobs = kinds.iloc[kind[sizes > 0]]
     jobs = jobs.assign(
         slot=rng.choice(len(load), len(jobs), p=load / load.sum()),
         job=rng.integers(JOB_NUMBERS, size=len(jobs)),
         typical=rng.normal(jobs.typical, fitted["between_jobs"]),
     )
-    tasks = jobs.iloc[np.arange(len(jobs)).repeat(sizes)]
+    tasks = jobs.iloc[np.arange(len(jobs)).repeat(sizes[sizes > 0])]
     seconds = rng.lognormal(tasks.typical, fitted["within_job"]).clip(1, fitted["longest_s"])
     return tasks.drop(columns="typical").assign(slots=np.ceil(seconds / SLOT_S).astype(int), long=False)
 

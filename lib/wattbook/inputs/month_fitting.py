@@ -76,6 +76,7 @@ def _fit_class(runs: pd.DataFrame, days: float) -> dict[str, Any]:
         "tasks_a_day": round(len(new) / days / MACHINES, 3),
         "jobs_a_day": round(len(sizes) / days),
         "job_size": _quantiles(sizes),
+        "largest_job": round(first.groupby("job").cpu.sum().max(), 1),
         "disturbed": round((new.rerun | (new.ending != google.FINISH)).mean(), 3),
         "users": first.user.nunique(),
         "recurring": first.groupby(["user", "cpu"]).ngroups,
