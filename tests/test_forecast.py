@@ -51,6 +51,13 @@ def test_a_wind_forecast_does_not_depend_on_later_wind_and_is_cached(monkeypatch
     assert errors.iloc[0] < min(errors.iloc[-1], turbine.power_w.std() / 2)
 
 
+def test_in_a_calm_the_svr_forecasts_next_to_no_wind():
+    turbine = wb.generate_wind(200, start="2020-01-01")
+    soon = forecast.svr(turbine, "2020-06-01", every=48)[600]
+    calm = (turbine.speed.shift(freq="10min") < 2.5).reindex(soon.index)
+    assert soon[calm].median() < 0.01 * turbine.power_w.max()
+
+
 def test_persistence_is_off_by_the_slope_times_the_horizon():
     ramp = pd.Series(np.arange(100.0), pd.date_range("2020", periods=100, freq="10min", tz="UTC"))
     assert list(forecast.rmse(forecast.persistence(ramp), ramp)) == pytest.approx(range(1, 19))

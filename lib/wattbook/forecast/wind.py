@@ -16,6 +16,8 @@ from wattbook.forecast.caching import cached
 
 STEP_S = 600
 HORIZONS = range(STEP_S, 3 * 3600 + 1, STEP_S)
+# Errors below this share of the peak power cost the SVR nothing, so it may forecast as much in a dead calm.
+TOLERANCE = 0.002
 
 
 def persistence(power_w: pd.Series) -> pd.DataFrame:
@@ -62,7 +64,7 @@ def svr(
 def _train(inputs: np.ndarray, target: np.ndarray, unseen: np.ndarray) -> np.ndarray:
     from sklearn.svm import SVR
 
-    return SVR(epsilon=0.05).fit(inputs, target).predict(unseen).clip(0, 1)
+    return SVR(epsilon=TOLERANCE).fit(inputs, target).predict(unseen).clip(0, 1)
 
 
 def rmse(forecast: pd.DataFrame, power_w: pd.Series) -> pd.Series:
