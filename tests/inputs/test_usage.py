@@ -66,3 +66,24 @@ def test_every_real_usage_row_is_read_or_counted(real):
     )
     assert tasks.use.sum() == pytest.approx(seconds @ ours[5], rel=1e-5)
     assert wb.left_out(tasks).rows.sum() == len(rows) - len(ours)
+
+
+def test_the_wind_notebook_checks_all_of_table_3_on_a_trace_in_googles_format(tmp_path):
+    write_trace(wb.generate_month(14, 1, start=0), tmp_path / "trace", steady=14)
+    parameters = {
+        "trace_folder": str(tmp_path / "trace"),
+        "machines": [15],  # a quick run takes a fifth
+        "days": 1,
+        "replications": 1,
+        "turbine_scale": 0.03,
+    }
+    scorecard = wb.reproduce(["wind"], tmp_path / "out", quick=True, parameters=parameters)
+    rows = scorecard[scorecard.claim.str.startswith("Table 3")]
+    assert list(rows.verdict) == ["inconclusive"] * 4  # judged, but too small to be firm
+    assert set(rows.data) == {"real tasks, synthetic wind"}
+    table = pd.read_csv(tmp_path / "out/wind/tables/table3-all.csv")
+    assert table.run.nunique() == 6
+    assert (table[["kwh", "renewable_pct", "max_machines", "mean_machines"]] >= 0).all(axis=None)
+    unaltered = wb.paper_traces(wb.read_usage(tmp_path / "trace", 3, spare_machines=11), 3).unaltered
+    run = wb.simulate(unaltered, wb.read_cluster("wind").resized(3), "cb", window=(600, 87_000))
+    assert table.kwh[table.run == "CB, A"].iloc[0] == pytest.approx(run.summary().server_kwh)
