@@ -16,8 +16,6 @@ from wattbook.forecast.caching import cached
 
 STEP_S = 600
 HORIZONS = range(STEP_S, 3 * 3600 + 1, STEP_S)
-# Errors below this share of the peak power cost the SVR nothing, so it may forecast as much in a dead calm.
-TOLERANCE = 0.002
 
 
 def persistence(power_w: pd.Series) -> pd.DataFrame:
@@ -27,13 +25,31 @@ def persistence(power_w: pd.Series) -> pd.DataFrame:
 
 
 def svr(
-    turbine: pd.DataFrame, start: str | pd.Timestamp, days: float = 31, months: int = 11, every: int = 6
+    turbine: pd.DataFrame,
+    start: str | pd.Timestamp,
+    days: float = 31,
+    months: int = 11,
+    every: int = 6,
+    tolerance: float = 0.002,
 ) -> pd.DataFrame:
     """Section 5 of Osnes et al. (2022): a support vector regression per horizon, from present power and speed.
 
-    `turbine` has `power_w`, and `speed` if known, every ten minutes. Training uses every so many rows of the
-    `months` before `start`, and forecasts cover the `days` from it. The kernel and its settings are assumed.
+    The Gaussian kernel and its settings are assumed.
+
+    Parameters
+    ----------
+    turbine
+        `power_w`, and `speed` if known, every ten minutes.
+    start, days
+        The forecasts cover so many days from this date.
+    months, every
+        Training uses one row in `every`, of so many months before `start`.
+    tolerance
+        The SVR's epsilon, as a share of the peak power. Smaller errors cost it nothing, so in a dead calm it may
+        forecast that much.
     """
+    if not 0 <= tolerance < 1:
+        raise InputError(f"tolerance must be a share from 0 to below 1, not {tolerance}")
     begin = pd.to_datetime(start, utc=True)
     known = turbine.asfreq(f"{STEP_S}s").shift(freq=f"{STEP_S}s")  # indexed by when each row became known
     past, recent = (
@@ -45,6 +61,7 @@ def svr(
             f"the wind series must hold more than a day before {begin:%Y-%m-%d}, and some time after it"
         )
     scale = past.max().replace(0, 1)
+    unseen = (recent / scale).fillna(0).to_numpy()
 
     def predict(horizon: int) -> np.ndarray:
         rows = (
@@ -53,7 +70,7 @@ def svr(
             .dropna()[::every]
             .to_numpy()
         )
-        return scale.power_w * _train(rows[:, :-1], rows[:, -1], (recent / scale).fillna(0).to_numpy())
+        return scale.power_w * _train(rows[:, :-1], rows[:, -1], unseen, tolerance)
 
     with ThreadPoolExecutor(2) as pool:
         columns = list(tqdm(pool.map(predict, HORIZONS), "wind models", len(HORIZONS), disable=None))
@@ -61,10 +78,10 @@ def svr(
 
 
 @cached
-def _train(inputs: np.ndarray, target: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+def _train(inputs: np.ndarray, target: np.ndarray, unseen: np.ndarray, tolerance: float) -> np.ndarray:
     from sklearn.svm import SVR
 
-    return SVR(epsilon=TOLERANCE).fit(inputs, target).predict(unseen).clip(0, 1)
+    return SVR(epsilon=tolerance).fit(inputs, target).predict(unseen).clip(0, 1)
 
 
 def rmse(forecast: pd.DataFrame, power_w: pd.Series) -> pd.Series:
