@@ -13,7 +13,7 @@ import pandas as pd
 
 from wattbook.core import storing
 from wattbook.paths import BUNDLED, NOTEBOOKS
-from wattbook.reporting import article, cards, notebooks, runner, verdicts
+from wattbook.reporting import article, cards, notebooks, pages, runner, verdicts
 
 PAGE = "README.md"
 INTRODUCTION = """# Published results
@@ -94,6 +94,7 @@ def with_safe_math(text: str) -> str:
     """Equations in the forms from which GitHub's Markdown takes no backslashes or underscores."""
     if "```" in text:
         return text
+    text = pages.TAG.sub(r"\\qquad \\text{(\1)}", text)  # MathML, which GitHub shows, has no tags
     text = re.sub(r"^\$\$\s*(.*?)\s*\$\$$", r"```math\n\1\n```", text, flags=re.DOTALL | re.MULTILINE)
     return re.sub(r"(?<![\\$])\$([^$\n]+)\$", r"$`\1`$", text)
 
