@@ -23,7 +23,7 @@ MEANINGS = {
     REPRODUCED: "The rule holds under every reading of the paper that we tried.",
     DIFFERS: "The rule fails under every reading that we tried, on data that can decide it.",
     DEPENDS: "It turns on something that the paper leaves open. The note says what, and which way.",
-    INCONCLUSIVE: "There is too little evidence: the interval spans both answers, or the run was small.",
+    INCONCLUSIVE: "An interval spans both answers, the run was small, or our stand-in is too unlike the paper's.",
     CALIBRATED: "An input was fitted to this result, so agreement proves nothing.",
     NOT_CHECKABLE: "The note says what is missing.",
 }
@@ -159,7 +159,7 @@ def _condition(outcomes: pd.Series, outcome: str) -> str:
 
 
 def _in_words(values: dict[str, list[str]]) -> str:
-    return " and ".join(f"“{name}” is {_listed(own, 'or')}" for name, own in values.items())
+    return _listed([f"“{name}” is {_listed(own, 'or')}" for name, own in values.items()], "and")
 
 
 def _listed(items: list[str], conjunction: str) -> str:
