@@ -18,7 +18,8 @@ LAYERS = [
     {"simulation", "comparison"},
     {"experiments"},
     {"reporting"},
-    {"claims", "teaching", "cli"},
+    {"claims", "teaching"},
+    {"cli"},
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names}
 # Conveniences that call a higher layer. Each imports it inside the function, and only when it is used.

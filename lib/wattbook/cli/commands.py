@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from wattbook.cli.course import course
 from wattbook.errors import OUT_OF_MEMORY, InputError
 
 PATH = click.Path(path_type=Path)
@@ -53,6 +54,9 @@ def _series(name: str, about: str) -> Any:
 @click.version_option(package_name="wattbook")
 def wattbook() -> None:
     """Reproducible notebooks on energy-aware data-centre scheduling."""
+
+
+wattbook.add_command(course)
 
 
 @wattbook.command()
@@ -104,12 +108,12 @@ def sweep(study: Path, out: Path | None, scheduler: str | None, workers: int | N
 @click.option("--no-launch", is_flag=True, help="Only copy the notebooks and compile.")
 def lab(folder: Path, no_launch: bool) -> None:
     """Copy the notebooks to DIR (by default wattbook-lab) and open JupyterLab. Your edits are kept."""
-    from wattbook.reporting import teaching
+    from wattbook.teaching import launching
 
-    teaching.prepare(folder)
+    launching.prepare(folder)
     click.echo(f"The notebooks are in {folder}")
     if not no_launch:
-        sys.exit(teaching.launch(folder))
+        sys.exit(launching.launch(folder))
 
 
 @wattbook.command()

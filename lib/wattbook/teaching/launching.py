@@ -1,34 +1,13 @@
-"""For the labs: checking an answer with a hint, and setting up a folder for JupyterLab."""
+"""`wattbook lab`: a folder of notebooks to work in, and JupyterLab on it."""
 
 import logging
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 import wattbook as wb
 from wattbook.paths import NOTEBOOKS
-
-
-def check(answer: Any, expected: Any, hint: str, *mistakes: tuple[Any, str], tolerance: float = 1e-6) -> None:
-    """Pass if the numbers agree. Otherwise fail with the advice for a known wrong answer, or with the hint."""
-    __tracebackhide__ = True
-
-    def is_answer(value: Any) -> bool:
-        try:
-            return np.shape(answer) == np.shape(value) and np.allclose(answer, value, rtol=tolerance, atol=0)
-        except (TypeError, ValueError):
-            return False
-
-    if answer is None:
-        raise AssertionError("Your function returned nothing. Does it end with `return`?")
-    if not is_answer(expected):
-        advice = next((advice for wrong, advice in mistakes if is_answer(wrong)), hint)
-        with np.printoptions(legacy="1.25"):  # 0.5 in place of np.float64(0.5)
-            raise AssertionError(f"You got {str(answer)[:80]}. {advice}")
 
 
 def prepare(folder: Path) -> None:
