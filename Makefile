@@ -16,8 +16,9 @@ lab: $(READY)
 	$(BIN)/wattbook lab $(ARGS)
 
 labs: $(READY)
-	cd teaching && PATH="$(CURDIR)/$(BIN):$$PATH" nbgrader generate_assignment --force --no-db "*"
-	cp teaching/release/*/*.ipynb notebooks/labs/
+	course=$$(mktemp -d) && cp -R teaching/source teaching/nbgrader_config.py "$$course" \
+		&& $(BIN)/wattbook course hand-out --course "$$course" > /dev/null \
+		&& cp "$$course"/release/*/*.ipynb notebooks/labs/ && rm -r "$$course"
 
 test: $(READY)
 	$(BIN)/ruff check .

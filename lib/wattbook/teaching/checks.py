@@ -44,9 +44,9 @@ def checking() -> Iterator[None]:
         yield
     except NotYet:
         raise
-    except NotImplementedError:
-        raise NotYet("This task, or one that it uses, has no answer yet.", NO_ANSWER) from None
     except (Exception, SystemExit) as error:
+        if "NotImplementedError" in repr(error):  # a policy's error comes wrapped by the simulator
+            raise NotYet("This task, or one that it uses, has no answer yet.", NO_ANSWER) from None
         raise NotYet(_explained(error), ERROR) from None
     print("Correct.")
 

@@ -4,10 +4,12 @@ Each step first takes those that it needs, so they work in any order.
 """
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from datetime import datetime
@@ -35,6 +37,11 @@ OF_THE_TERM = [
     *MARKS,
 ]
 TERM = re.compile(r"^TERM = (\d+)", re.MULTILINE)
+
+
+def with_our_programs() -> dict[str, str]:
+    """The environment, with this installation's programs first on the PATH, where nbgrader looks for alembic."""
+    return os.environ | {"PATH": os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])}
 
 
 class Course:
@@ -230,7 +237,9 @@ class Course:
 
     def _nbgrader(self, *words: str) -> None:
         command = [sys.executable, "-m", "nbgrader", *words, "--log-level=ERROR"]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=self.folder, env=with_our_programs(), capture_output=True, text=True
+        )
         if done.returncode:
             causes = re.findall(r"^\s*[\w.]+(?:Error|Exception): (.*)", done.stderr, re.MULTILINE)
             places = re.findall(r"error processing (assignment .* for student .*)", done.stderr)

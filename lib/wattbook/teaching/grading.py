@@ -47,6 +47,9 @@ class RestoreCells(WithMaster):
         nb.nbformat_minor = 5
         for number, cell in enumerate(nb.cells):
             cell.id = f"cell-{number}"
+            if cell.cell_type != "code":  # a student's HTML must not run in the teacher's browser
+                cell.source = cell.source.replace("<", "&lt;")
+                cell.pop("attachments", None)
         return nb, resources
 
 

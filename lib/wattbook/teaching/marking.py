@@ -114,8 +114,11 @@ def _names(program: Iterable[Statement]) -> frozenset[str]:
 
 def _attempt(task: Task, program: list[Statement]) -> Mark:
     """Run an answer, and then its check. The check has the master's names, and from the student only the answer."""
-    students: dict[str, Any] = {"__name__": "__main__"}
-    masters: dict[str, Any] = {"__name__": "__main__"}
+    students: dict[str, Any] = {
+        "__name__": "__main__",
+        "display": print,
+    }  # Jupyter gives every cell `display`
+    masters = dict(students)
     reads = frozenset(name for statement in task.check for name in statement.reads)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(_Nowhere()):
         for statement in slicing.needed(task.before, reads - task.names):
