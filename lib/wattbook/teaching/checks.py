@@ -55,8 +55,8 @@ def _explained(error: BaseException) -> str:
     """An error in a sentence, with the student's own line that it came from."""
     if isinstance(error, InputError):
         return f"The simulator stopped: {error}"
-    frames = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in frames if not frame.filename.startswith(NOT_THE_STUDENTS)]
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not frame.filename.startswith(NOT_THE_STUDENTS)]
     check_cell = frames[0].filename
     own = [
         frame for frame in frames if frame.filename != check_cell and frame.filename.startswith(("/", "<"))
