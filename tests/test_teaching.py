@@ -109,7 +109,9 @@ def test_right_answers_score_and_wrong_or_typed_ones_do_not(labs, command, tmp_p
 
 
 def test_a_hang_a_crash_a_mistake_and_scratch_cells_cost_no_other_task(command, tmp_path):
-    course = course_with(tmp_path, ["lab1_power"], timeout_s=8)
+    from nbgrader.api import Gradebook
+
+    course = course_with(tmp_path, ["lab1_power"], timeout_s=4)
     answers = {task: own[0] for task, own in RIGHT.items()} | {
         "server_w": "return idle_w",  # which packed_w calls
         "energy_kwh": "import numba\n@numba.njit\ndef spin(x):\n    while x > 0:\n        x = x * 0.5 + 1\n"
@@ -142,8 +144,12 @@ def test_a_hang_a_crash_a_mistake_and_scratch_cells_cost_no_other_task(command, 
         "messy": 5,
     }
     assert command("course", "grade").stdout.startswith("Graded 0")
+    with Gradebook(f"sqlite:///{course}/gradebook.db") as book:
+        book.find_grade("check_pue", "lab1_power", "lab1_power", "bare").manual_score = 0.5
+        book.db.commit()
     assert command("course", "marks").returncode == command("course", "feedback").returncode == 0
     notes = pd.read_csv(course / "marks.csv").set_index("student").note
+    assert notes["bare"] == "pue: marked by hand"
     assert notes["messy"] == "server_w: wrong; energy_kwh: timed out; pue: crashed"
     feedback = (course / "feedback/messy/lab1_power/lab1_power.html").read_text(encoding="utf-8")
     assert "Does every loop end?" in feedback
@@ -153,12 +159,38 @@ def test_a_hang_a_crash_a_mistake_and_scratch_cells_cost_no_other_task(command, 
     )
 
 
+PUE = "def pue(servers, cooling):\n    return ONE[0] + cooling / servers"
+
+
+@pytest.mark.parametrize(
+    ("above", "answer", "below"),
+    [
+        ("ONE = [1]", f"%%time\n{PUE}", ""),
+        ("ONE = [1]", "", PUE),
+        ("", PUE, "ONE = [1]"),
+        ("ONE = []\ndef fill(items):\n    items.append(1)\nfill(ONE)", PUE, ""),
+        ("def start():\n    global ONE\n    ONE = [1]\nstart()", PUE, ""),
+        ("from numba import *\nONE = (1,)", f"@njit(cache=True)\n{PUE}", "pue = None"),
+        ("def server_w():\n    return 1", "def pue(a, b):\n    return server_w() + b / a", ""),
+    ],
+)
+def test_what_works_in_a_notebook_is_marked_as_right(above, answer, below, monkeypatch, tmp_path):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    notebook = answered("lab1_power", {"pue": answer})
+    place = next(n for n, cell in enumerate(notebook.cells) if role(cell).get("grade_id") == "pue")
+    notebook.cells.insert(place + 2, new_code_cell(below))
+    notebook.cells.insert(place, new_code_cell(above))
+    task = next(task for task in marking.tasks(master("lab1_power")) if task.answer_id == "pue")
+    assert marking.mark(task, notebook, 100) == ("correct", "Correct.")
+
+
 def test_a_new_term_keeps_the_old_one_and_needs_a_master_that_passes(command, tmp_path):
     course = course_with(tmp_path, ["lab1_power"])
     source = course / "source/lab1_power/lab1_power.ipynb"
-    for answers in ({}, {"pue": RIGHT["pue"][0]}):
-        hand_in(answered("lab1_power", answers), tmp_path / "inbox/Ana.ipynb")
-        assert command("course", "collect", "inbox").returncode == 0
+    for inbox, answers in {"first": {}, "second": {"pue": RIGHT["pue"][0]}}.items():
+        hand_in(answered("lab1_power", answers), tmp_path / inbox / "Ana.ipynb")
+        assert "ana, lab1_power" in command("course", "collect", inbox).stdout
+    assert "a later lab1_power" in command("course", "collect", "first").stderr
     sound = source.read_text(encoding="utf-8")
     source.write_text(sound.replace("return (server_kw + cooling_kw)", "return cooling_kw"), encoding="utf-8")
     refused = command("course", "new-term", 1)
@@ -182,10 +214,10 @@ def test_a_folder_is_sorted_by_student_and_by_what_each_notebook_is(write, tmp_p
     names = {
         "Zoë O'Neil_123_assignsubmission_file_/final (2).ipynb": "zoë_o_neil_123",
         "smithal_LATE_77_9001_lab3_dvs-1.ipynb": "smithal_77",
-        "lab3/Lab 1 - Bo.IPYNB": "bo",
+        "late/lab3/Lab 1 - Bo_final_v2-Copy1.IPYNB": "bo",
         "=cy*,[x].ipynb.txt": "cy_x",
     }
-    for name in [*names, "lab3_dvs.ipynb", "di/a.ipynb", ".ipynb_checkpoints/bo.ipynb"]:
+    for name in [*names, "lab3_dvs_Untitled1.ipynb", "di/a.ipynb", ".ipynb_checkpoints/bo.ipynb"]:
         write("\ufeff" + text, f"inbox/{name}")
     write(text + "\n", "inbox/di/b.ipynb")
     write(text[:500], "inbox/ed.ipynb")

@@ -42,8 +42,12 @@ def hand_out(folder: Path | None) -> None:
 @in_a_course
 def collect(notebooks: Path, folder: Path | None) -> None:
     """Take in a folder of notebooks, each named after its student or in a folder that is."""
-    count, problems = _open(folder).collect(notebooks)
-    click.echo(f"Collected {count} notebook(s), and left out {len(problems)}.")
+    taken, problems = _open(folder).collect(notebooks)
+    for line in taken:
+        click.echo(line)
+    click.echo(
+        f"Collected {len(taken)} notebook(s), and left out {len(problems)}. Check the students' names above."
+    )
     if problems:
         sys.exit("\n".join(f"Left out {problem}" for problem in problems))
 

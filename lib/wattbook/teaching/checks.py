@@ -86,6 +86,8 @@ def check(
         return
     if answer is None or (isinstance(answer, list | tuple) and any(item is None for item in answer)):
         raise NotYet(f"You returned nothing. {FORGOT_RETURN}")
+    if _agree(answer, expected, 0.01):
+        hint = f"That is close. Do not round, and check the details. {hint}"
     known = _wrong_answers(np.asarray(expected, float), mistakes)
     advice = next((advice for wrong, advice in known if _agree(answer, wrong, tolerance)), hint)
     with np.printoptions(legacy="1.25"):  # 0.5 in place of np.float64(0.5)

@@ -14,6 +14,10 @@ MOST_BYTES = 50 * 2**20
 # What learning platforms add to a student's name: Moodle to a folder's, and Canvas to a file's.
 MOODLE = re.compile(r"_assignsubmission_file_?.*")
 CANVAS = re.compile(r"^([a-z]+)_(?:LATE_)?(\d+)_\d+_.*")
+NOT_A_NAME = re.compile(
+    r"(?<![^\W_])(late|untitled|draft|final|fixed|copy|resubmi[a-z]+|submi[a-z]+|solutions?|notebooks?|v(?=\d))\d*(?![^\W_])",
+    re.IGNORECASE,
+)
 
 
 class Submission(NamedTuple):
@@ -76,7 +80,8 @@ def _student(path: Path, labs: list[str]) -> str:
     lab_names = "|".join([*map(re.escape, labs), r"(?<![a-z])lab[ _-]?\d+(?!\d)"])
     for part in [*path.parent.parts, re.sub(r"(?i)\.ipynb.*", "", path.name)]:
         name = CANVAS.sub(r"\1_\2", MOODLE.sub("", part))
-        name = re.sub(rf"(?i){lab_names}|\(\d+\)|-copy\d*$", " ", name)
+        name = re.sub(rf"(?i){lab_names}|\(\d+\)", " ", name)
+        name = NOT_A_NAME.sub(" ", name)
         # nbgrader takes a name as a pattern of files, and writes it into CSV as it is.
         if name := "_".join(re.findall(r"[^\W_]+(?:[.-][^\W_]+)*", name.lower())):
             return name

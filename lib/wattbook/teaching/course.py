@@ -21,7 +21,7 @@ import pandas as pd
 from wattbook.core import storing
 from wattbook.core.ownership import OwnFiles
 from wattbook.errors import InputError
-from wattbook.teaching import collecting
+from wattbook.teaching import collecting, gradebook
 
 CONFIG = "nbgrader_config.py"
 MARKS = ["marks.csv", "marks-by-task.csv"]
@@ -36,6 +36,10 @@ OF_THE_TERM = [
     "term.key",
     *MARKS,
 ]
+REGRADING = (
+    "to grade that lab afresh with its new tasks, run `nbgrader db assignment remove LAB --force` in the course's "
+    "folder, which forgets the marks that you changed by hand"
+)
 TERM = re.compile(r"^TERM = (\d+)", re.MULTILINE)
 
 
@@ -63,25 +67,35 @@ class Course:
         self._nbgrader("generate_assignment", "*", "--force")
         return [self.folder / "release" / lab / path.name for lab, path in self.masters.items()]
 
-    def collect(self, folder: Path) -> tuple[int, list[str]]:
-        """Copy a folder's notebooks in. Return how many there are, and why each other file was left out.
+    def collect(self, folder: Path) -> tuple[list[str], list[str]]:
+        """Copy a folder's notebooks in. Return a line on each that was taken, and on each file that was left out.
 
         A notebook that replaces an earlier one of the same student moves that one to replaced/.
         """
         masters = {lab: nbformat.read(path, 4) for lab, path in self.masters.items()}
         found, problems = collecting.sort(folder, masters)
+        taken = []
         for (student, lab), path in found.items():
             target = self.folder / "submitted" / student / lab / f"{lab}.ipynb"
+            replaced = self.folder / "replaced" / student
             text = path.read_text(encoding="utf-8-sig")
+            line = f"{path}: {student}, {lab}"
             if target.exists() and target.read_text(encoding="utf-8") == text:
+                taken.append(f"{line}, as before")
+                continue
+            if any(old.read_text(encoding="utf-8") == text for old in replaced.glob(f"{lab}-*.ipynb")):
+                problems.append(f"{path}: {student} has handed in a later {lab} since")
                 continue
             if target.exists():
-                kept = self.folder / "replaced" / student / f"{lab}-{datetime.now():%Y%m%d-%H%M%S-%f}.ipynb"
-                with storing.replacing(kept) as partial:
+                with storing.replacing(
+                    replaced / f"{lab}-{datetime.now():%Y%m%d-%H%M%S-%f}.ipynb"
+                ) as partial:
                     shutil.copy(target, partial)
+                line += ", in place of an earlier one"
             with storing.replacing(target) as partial:
                 partial.write_text(text, encoding="utf-8")
-        return len(found), problems
+            taken.append(line)
+        return taken, problems
 
     def grade(self) -> int:
         """Grade each submission that is new, or that has changed or whose master has. Return how many that was."""
@@ -107,7 +121,7 @@ class Course:
     def marks(self) -> pd.DataFrame:
         """Save marks.csv, with a row for each student and lab, and marks-by-task.csv. Return the first."""
         self.grade()
-        tasks, labs = self._read_gradebook()
+        tasks, labs = gradebook.read(self.folder, list(self._submissions()))
         files = OwnFiles(
             self.folder, MARKS, lambda path: path.read_bytes().startswith(b"assignment,duedate,")
         )
@@ -130,7 +144,7 @@ class Course:
             raise InputError(f"{archive} is in the way of term {old}'s marks and submissions; rename it")
         with tempfile.TemporaryDirectory() as name:
             trial = self._trial(Path(name), term)
-            if list(self._submissions()) and not (self.folder / MARKS[0]).exists():
+            if list(self._submissions()):
                 self.marks()
             shutil.copytree(self.folder / "source", archive / "source")
             shutil.copy(self.folder / CONFIG, archive)
@@ -192,49 +206,6 @@ class Course:
         # A file's ctime also moves when it is copied in with an old date.
         return graded.stat().st_mtime_ns > max(path.stat().st_ctime_ns for path in sources)
 
-    def _read_gradebook(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The marks by task and by lab. They come from nbgrader's gradebook, so they hold a teacher's corrections."""
-        from nbgrader.api import Gradebook
-
-        handed_in = list(self._submissions())
-        students = sorted({student for student, _ in handed_in})
-        by_task = []
-        by_lab = []
-        with Gradebook(f"sqlite:///{self.folder / 'gradebook.db'}") as book:
-            for lab in dict.fromkeys(lab for _, lab in handed_in):
-                for student in students:
-                    row = {
-                        "student": student,
-                        "lab": lab,
-                        "score": 0.0,
-                        "max_score": book.find_assignment(lab).max_score,
-                    }
-                    if (student, lab) not in handed_in:
-                        by_lab.append(row | {"note": "nothing was handed in"})
-                        continue
-                    submission = book.find_submission(lab, student)
-                    grades = {grade.name: grade for grade in submission.notebooks[0].grades}
-                    failures = []
-                    for name, (outcome, message) in self._outcomes(student, lab).items():
-                        task = name.removeprefix("check_")
-                        points = {"score": grades[name].score, "max_score": grades[name].max_score}
-                        by_task.append(row | points | {"task": task, "outcome": outcome, "note": message})
-                        failures += [] if outcome == "correct" else [f"{task}: {outcome}"]
-                    score = max(submission.score - submission.late_submission_penalty, 0.0)
-                    by_lab.append(row | {"score": score, "note": "; ".join(failures)})
-        columns = ["student", "lab", "task", "score", "max_score", "outcome", "note"]
-        return pd.DataFrame(by_task, columns=columns), pd.DataFrame(by_lab)
-
-    def _outcomes(self, student: str, lab: str) -> dict[str, tuple[str, str]]:
-        """What the grader wrote beneath each check."""
-        outcomes = {}
-        for cell in nbformat.read(self.folder / "autograded" / student / lab / f"{lab}.ipynb", 4).cells:
-            if cell.metadata.get("nbgrader", {}).get("grade") and cell.get("outputs"):
-                said = cell.outputs[-1]
-                message = said.get("evalue", said.get("text", "")).strip()
-                outcomes[cell.metadata.nbgrader.grade_id] = (said.get("ename", "correct"), message)
-        return outcomes
-
     def _nbgrader(self, *words: str) -> None:
         command = [sys.executable, "-m", "nbgrader", *words, "--log-level=ERROR"]
         done = subprocess.run(
@@ -244,4 +215,6 @@ class Course:
             causes = re.findall(r"^\s*[\w.]+(?:Error|Exception): (.*)", done.stderr, re.MULTILINE)
             places = re.findall(r"error processing (assignment .* for student .*)", done.stderr)
             said = [*places[:3], *causes[-1:]] or done.stderr.strip().splitlines()[-1:]
+            if "Cannot add or remove cells" in done.stderr:
+                said.append(REGRADING)
             raise InputError(f"nbgrader {words[0]} failed: {'; '.join(said)}")

@@ -39,9 +39,15 @@ class RestoreCells(WithMaster):
         for cell in reversed(nb.cells):  # of several copies, the last is the one that counts
             original = originals.pop(str(role(cell).get("grade_id")), None)
             cell.metadata.pop("nbgrader", None)
-            if original and role(original)["solution"]:
+            if original is None:
+                cells.append(cell)
+            elif role(original)["solution"]:
                 cell.metadata.nbgrader = copy.deepcopy(role(original))
-            cells.append(original if original and not role(original)["solution"] else cell)
+                cells.append(cell)
+            elif role(original)["grade"] or cell.source == original.source:
+                cells.append(original)
+            else:  # what the student added to the setup may be needed
+                cells += [cell, original]
         lost_checks = [cell for cell in originals.values() if role(cell)["grade"]]
         nb.cells = cells[::-1] + lost_checks
         nb.nbformat_minor = 5

@@ -1,7 +1,7 @@
 """Marking each task of a notebook by itself, in a process of its own.
 
-A task has two chances. The first is as the student ran it, with all that stands above its check. The second sets
-aside the student's versions of the lab's names, and uses the master's setup and answers to earlier tasks instead.
+An answer that works in the student's notebook must score, and so must one that is right but for another cell. So a
+task gets a few chances, each with another selection of the notebook's statements, and scores if any of them passes.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import resource
 import signal
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ class Task(NamedTuple):
     before: list[Statement]
     solution: list[Statement]
     check: list[Statement]
+    given: frozenset[str]  # the text of each statement that the students are handed
 
 
 class Mark(NamedTuple):
@@ -55,12 +56,15 @@ def tasks(master: NotebookNode) -> list[Task]:
     before: list[Statement] = []
     solution: list[Statement] = []
     answer_id = ""
-    for cell in master.cells:
-        if cell.cell_type != "code" or not role(cell):
+    cells = [(cell, slicing.statements(cell.source)) for cell in master.cells if cell.cell_type == "code"]
+    given = frozenset(statement.text for _, code in cells for statement in code)
+    for cell, code in cells:
+        if not role(cell):
             continue
-        code = slicing.statements(cell.source)
         if role(cell)["grade"] and not role(cell)["solution"]:
-            found.append(Task(answer_id, role(cell)["grade_id"], _names(solution), before, solution, code))
+            found.append(
+                Task(answer_id, role(cell)["grade_id"], _names(solution), before, solution, code, given)
+            )
             continue
         if role(cell)["solution"]:
             answer_id = role(cell)["grade_id"]
@@ -73,11 +77,12 @@ def tasks(master: NotebookNode) -> list[Task]:
 def mark(task: Task, notebook: NotebookNode, timeout_s: float) -> Mark:
     """The mark of one task in a student's notebook, which has that task's check cell."""
     above: list[Statement] = []
-    elsewhere: list[Statement] = []
+    below: list[Statement] = []
     answer: list[Statement] = []
-    is_above = True
+    part = above
     for cell in notebook.cells:
-        is_above = is_above and role(cell).get("grade_id") != task.check_id
+        if role(cell).get("grade_id") == task.check_id:
+            part = below
         if cell.cell_type != "code" or role(cell).get("grade"):
             continue
         is_answer = role(cell).get("grade_id") == task.answer_id
@@ -87,20 +92,37 @@ def mark(task: Task, notebook: NotebookNode, timeout_s: float) -> Mark:
             if is_answer:
                 return Mark(checks.ERROR, f"The cell with the answer is not valid Python: {error}")
             continue
-        (answer if is_answer else elsewhere).extend(code)
-        above += code if is_above else []
+        part += code
+        if is_answer:
+            answer = code
 
-    as_it_ran = slicing.needed(above, task.names)
-    first = _isolated(task, as_it_ran, timeout_s)
+    marks: dict[tuple[str, ...], Mark] = {}
+    for program in _chances(task, above, below, answer):
+        texts = tuple(statement.text for statement in program)
+        if texts not in marks:
+            marks[texts] = _isolated(task, program, timeout_s)
+        if marks[texts].outcome == CORRECT:
+            return marks[texts]
+    return next(iter(marks.values()))  # the first chance says most about this task alone
+
+
+def _chances(
+    task: Task, above: list[Statement], below: list[Statement], answer: list[Statement]
+) -> Iterator[list[Statement]]:
+    """The programs to try. `above` and `below` are the statements around the check."""
     the_labs = _names(task.before)
-    helpers = [statement for statement in elsewhere if not the_labs & (statement.sets | statement.changes)]
-    by_itself = slicing.needed(task.before + helpers + answer, task.names)
-    if first.outcome == CORRECT or [one.text for one in by_itself] == [one.text for one in as_it_ran]:
-        return first
-    second = _isolated(task, by_itself, timeout_s)
-    if second.outcome == CORRECT:
-        return Mark(CORRECT, "Correct by itself. It failed only because of another cell.")
-    return second
+    helpers = [one for one in above + below if not (one in answer or the_labs & (one.sets | one.changes))]
+    # By itself: the student's answer and helpers, on the master's setup and its answers to the earlier tasks.
+    yield slicing.needed(task.before + helpers + answer, task.names)
+    # As it ran from the top, and as it stood once the cells below had run too.
+    as_it_ran = slicing.needed(above, task.names)
+    yield as_it_ran
+    yield slicing.needed(above + below, task.names)
+    # With all else that the student wrote above, since a call can change what no name shows.
+    own = [one for one in above if not (one.is_definition or one.is_import or one.text in task.given)]
+    if any(one not in as_it_ran for one in own):
+        needed = slicing.needed(above, task.names.union(*(one.reads for one in own)))
+        yield [one for one in above if one in own or one in needed]
 
 
 def mark_the_master(task: Task) -> Mark:
@@ -123,13 +145,14 @@ def _attempt(task: Task, program: list[Statement]) -> Mark:
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(_Nowhere()):
         for statement in slicing.needed(task.before, reads - task.names):
             exec(statement.code, masters)
+        mishap = Mark(checks.NO_ANSWER, f"The notebook does not define `{min(task.names)}`.")
         for statement in program:
-            with contextlib.suppress(
-                Exception, SystemExit
-            ):  # in Jupyter too, a failed cell leaves the others be
+            try:
                 exec(statement.code, students)
-        if missing := sorted(task.names - students.keys()):
-            return Mark(checks.NO_ANSWER, f"The notebook does not define `{missing[0]}`.")
+            except (Exception, SystemExit) as error:  # in Jupyter too, a failed cell leaves the others be
+                mishap = Mark(checks.ERROR, f"Defining the answer raised {type(error).__name__}: {error}")
+        if not task.names <= students.keys():
+            return mishap
         masters |= {name: students[name] for name in task.names}
         try:
             for statement in task.check:

@@ -6,6 +6,7 @@ must not run. So we follow the names: a statement is needed if it sets or change
 
 import ast
 import linecache
+import re
 import symtable
 from collections.abc import Iterable, Iterator
 from types import CodeType
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from IPython.core.inputtransformer2 import TransformerManager
 
 EVERY_NAME = "*"  # what ``from module import *`` sets
+WRAPPING_MAGICS = re.compile(r"^%%(time|capture|prun)\b.*|^%time +", re.MULTILINE)  # their code runs as usual
 
 
 class Statement(NamedTuple):
@@ -25,12 +27,13 @@ class Statement(NamedTuple):
     changes: frozenset[str]
     reads: frozenset[str]
     is_import: bool
+    is_definition: bool
 
 
 def statements(source: str) -> list[Statement]:
     """The statements of a cell. It raises SyntaxError if the cell is not Python, apart from Jupyter's magics."""
-    python = TransformerManager().transform_cell(source)
-    file = f"<cell {hash(python):x}>"
+    python = TransformerManager().transform_cell(WRAPPING_MAGICS.sub("", source))
+    file = f"<ipython-input-{hash(python):x}>"  # numba's cache knows a cell by such a name
     # Hints quote the student's line, and the simulator reads a policy's source.
     linecache.cache[file] = (len(python), None, python.splitlines(keepends=True), file)
     return [_statement(node, file) for node in ast.parse(python, file).body]
@@ -49,6 +52,7 @@ def _statement(node: ast.stmt, file: str) -> Statement:
         changes=frozenset(_changed(node)),
         reads=frozenset(_read(top)),
         is_import=isinstance(node, ast.Import | ast.ImportFrom),
+        is_definition=isinstance(node, ast.FunctionDef | ast.ClassDef),
     )
 
 
