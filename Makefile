@@ -20,11 +20,12 @@ labs: $(READY)
 		&& $(BIN)/wattbook course hand-out --course "$$course" > /dev/null \
 		&& cp "$$course"/release/*/*.ipynb notebooks/labs/ && rm -r "$$course"
 
+# Three workers suit two cores, since the tests of browsers and time limits spend much of their time waiting.
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check lib scripts tests teaching/source notebooks/papers
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 benchmark: $(READY) .venv/peers
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)

@@ -13,9 +13,16 @@ import pytest
 from wattbook.paths import NOTEBOOKS
 from wattbook.reporting import notebooks
 
+# A headless browser is never told that it is idle, so JupyterLab would draw a long notebook for a minute.
+ALWAYS_IDLE = (
+    "window.requestIdleCallback = call => setTimeout(call, 1, {didTimeout: false, timeRemaining: () => 50})"
+)
 
-@pytest.fixture
-def address(tmp_path):
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """The address of a running JupyterLab, and its folder of notebooks."""
+    tmp_path = tmp_path_factory.mktemp("jupyter")
     (tmp_path / "jupyter_server_config.json").write_text(
         json.dumps({"ServerApp": {"ip": "127.0.0.1", "port": 0}})
     )
@@ -28,7 +35,7 @@ def address(tmp_path):
     offline["check_for_updates_class"] = "jupyterlab.NeverCheckForUpdate"
     (tmp_path / "jupyter_lab_config.json").write_text(json.dumps({"LabApp": offline}))
     folders = dict.fromkeys(["JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"], str(tmp_path))
-    words = [Path(sys.executable).with_name("wattbook"), "lab", tmp_path / "lab"]
+    words = [Path(sys.executable).with_name("wattbook"), "lab", tmp_path / "notebooks"]
     with subprocess.Popen(words, env=os.environ | folders) as server:
         try:
             while not list(tmp_path.glob("jpserver-*-open.html")):
@@ -36,7 +43,7 @@ def address(tmp_path):
                 time.sleep(0.2)
             found = json.loads(next(tmp_path.glob("jpserver-*.json")).read_text())
             assert found["token"]
-            yield f"http://127.0.0.1:{found['port']}/lab?token={found['token']}"
+            yield f"http://127.0.0.1:{found['port']}/lab?token={found['token']}", tmp_path / "notebooks"
         finally:
             server.terminate()
 
@@ -45,12 +52,15 @@ class Lab:
     """JupyterLab in a browser, with one notebook in front."""
 
     NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
-    CODE = f"{NOTEBOOK}.model.toJSON().cells.filter(cell => cell.cell_type == 'code')"
+    CELLS = f"[...{NOTEBOOK}.model.cells]"
     EXPLORER = f"{NOTEBOOK}?.node.querySelector('.wattbook-explorer')"
 
     def __init__(self, browser, address, folder):
         self.browser = browser
         self.folder = folder
+        browser.set_script_timeout(400)
+        browser.command_executor.client_config.timeout = 400
+        browser.execute_cdp_cmd("Page.addScriptToEvaluateOnNewDocument", {"source": ALWAYS_IDLE})
         browser.get(address)
         self.wait("window.jupyterapp?.commands.hasCommand('docmanager:open')")
         browser.execute_async_script("jupyterapp.restored.then(() => arguments[0]())")
@@ -61,27 +71,31 @@ class Lab:
     def wait(self, script):
         from selenium.webdriver.support.wait import WebDriverWait
 
-        return WebDriverWait(self.browser, 240, 0.1).until(lambda _: self.get(script), script)
+        return WebDriverWait(self.browser, 240, 0.2).until(lambda _: self.get(script), script)
 
     def command(self, name, **arguments):
         self.browser.execute_script("jupyterapp.commands.execute(...arguments)", name, arguments)
 
     def open(self, path):
         self.command("docmanager:open", path=path)
-        self.wait(f"{self.NOTEBOOK}?.context?.path == '{path}'")
+        self.wait(f"{self.NOTEBOOK}?.context?.path == '{path}' && {self.NOTEBOOK}.context.isReady")
         self.wait(f"{self.NOTEBOOK}.sessionContext.session?.kernel?.status == 'idle'")
 
     def run_all(self):
-        self.command("notebook:run-all-cells")
-        errors = f"{self.CODE}.flatMap(cell => cell.outputs).filter(out => out.ename || out.name == 'stderr')"
-        self.wait(f"{errors}.length || {self.CODE}.every(cell => cell.execution_count)")
-        assert not self.get(errors)
-        self.wait(f"{self.NOTEBOOK}.sessionContext.session.kernel.status == 'idle'")
+        self.browser.execute_async_script(
+            "jupyterapp.commands.execute('notebook:run-all-cells').then(() => arguments[0]())"
+        )
+        code = f"{self.CELLS}.filter(cell => cell.type == 'code')"
+        outputs = f"{code}.flatMap(cell => cell.outputs.toJSON())"
+        assert not self.get(f"{outputs}.filter(out => out.ename || out.name == 'stderr')")
+        assert self.get(f"{code}.every(cell => cell.executionCount)")
 
-    def scroll_to(self, text):
-        cells = self.wait(f"{self.NOTEBOOK}?.content?.model?.toJSON().cells.map(cell => cell.source)")
-        place = next(number for number, source in enumerate(cells) if text in source)
-        self.get(f"void {self.NOTEBOOK}.content.scrollToItem({place}, 'center')")
+    def scroll_to_the_explorer(self):
+        """Cells are drawn only while in view, and they move as those above are drawn, so this may take a few tries."""
+        place = self.get(f"{self.CELLS}.findIndex(cell => cell.sharedModel.getSource().includes('explore('))")
+        scroll = f"void {self.NOTEBOOK}.content.scrollToItem({place}, 'center')"
+        self.wait(f"{self.EXPLORER} || {self.NOTEBOOK}.node.querySelector('.wattbook-still') || {scroll}")
+        self.get(scroll)
 
     def picture(self):
         """The explorer's picture, once it is drawn."""
@@ -112,12 +126,17 @@ class Lab:
         self.wait("window.jupyterapp?.commands.hasCommand('docmanager:open')")
         self.browser.execute_async_script("jupyterapp.restored.then(() => arguments[0]())")
         self.open(path)
-        self.scroll_to("explore(")
+        self.scroll_to_the_explorer()
 
 
 @pytest.fixture
-def lab(browser, address, tmp_path):
-    return Lab(browser, address, tmp_path / "lab")
+def lab(browser, server, tmp_path):
+    address, folder = server
+    opened = Lab(browser, address.replace("/lab?", f"/lab/workspaces/{tmp_path.name}?"), folder)
+    yield opened
+    browser.execute_async_script(
+        "jupyterapp.serviceManager.sessions.shutdownAll().then(() => arguments[0]())"
+    )
 
 
 @pytest.mark.parametrize("name", notebooks.bundled())
@@ -129,7 +148,7 @@ def test_an_explorer_works_after_run_all_and_after_a_reload(lab, name):
     )
     lab.open(path.as_posix())
     lab.run_all()
-    lab.scroll_to("explore(")
+    lab.scroll_to_the_explorer()
     pictures = [lab.picture()]
     for slider in range(lab.get(f"{lab.EXPLORER}.querySelectorAll('.noUi-handle').length")):
         assert not lab.nudge(slider)

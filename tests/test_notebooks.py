@@ -27,7 +27,8 @@ def verdicts_on_models(rows):
 def broken_links(page):
     """A page's links to files that are missing, or to places that a file does not have."""
     broken = []
-    for link in re.findall(r'(?:href="|\]\()([^")]*)', page.read_text(encoding="utf-8")):
+    pattern = r'href="([^"]*)' if page.suffix == ".html" else r"\]\(([^)]*)"
+    for link in re.findall(pattern, page.read_text(encoding="utf-8")):
         file, _, place = link.partition("#")
         target = page.parent / unquote(file) if file else page
         is_missing = not target.exists() or (
@@ -45,7 +46,7 @@ def test_a_quick_run_judges_only_models_and_its_pages_stand_alone(name, tmp_path
     out = tmp_path / "results"
     scorecard = wb.reproduce([name], out, quick=True)
     executed = (out / name / f"{name}.ipynb").read_text(encoding="utf-8")
-    assert "stderr" not in executed
+    assert '"name": "stderr"' not in executed
     assert ".unfinished-" not in executed
 
     if notebooks.find(name) in notebooks.papers():

@@ -28,4 +28,4 @@ def test_paired_intervals_are_those_of_a_paired_t_test():
 
 
 def test_one_replication_has_no_interval_and_proves_nothing():
-    assert wb.claims.holds(wb.interval([3.0]).low > 0) == wb.claims.holds([]) == "differs"
+    assert list(wb.claims.judge(wb.interval([3.0]).to_frame().T)) == ["undecided"]

@@ -122,9 +122,9 @@ def test_a_hang_a_crash_a_mistake_and_scratch_cells_cost_no_other_task(command, 
     messy = answered("lab1_power", answers)
     scratch = ["%time 1\npower = {}\npower['air'] = 3\ndef fans(kw):\n    return kw ** power['air']", "def ("]
     scratch += [
-        "while True: pass",
-        "np = wb = check = IDLE_W = None",
         "import os\nos._exit(1)",
+        "np = wb = check = IDLE_W = None",
+        "while True: pass",
         "wb.simulate(1)",
     ]
     messy.cells[2:2] = map(new_code_cell, scratch)
