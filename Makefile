@@ -25,7 +25,7 @@ test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check lib scripts tests teaching/source notebooks/papers
 	$(BIN)/mypy
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 benchmark: $(READY) .venv/peers
 	$(BIN)/python tests/benchmarks/run.py $(ARGS)

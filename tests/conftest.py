@@ -1,12 +1,15 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from driving import Lab
 from wattbook.paths import data_folder
 
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run"
@@ -76,3 +79,42 @@ def browser(tmp_path):
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         yield driver
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """The address of `wattbook lab` on loopback with its token on, and its folder of notebooks."""
+    tmp_path = tmp_path_factory.mktemp("jupyter")
+    (tmp_path / "jupyter_server_config.json").write_text(
+        json.dumps({"ServerApp": {"ip": "127.0.0.1", "port": 0}})
+    )
+    offline = {
+        "expose_app_in_browser": True,
+        "open_browser": False,
+        "news_url": None,
+        "extension_manager": "readonly",
+    }
+    offline["check_for_updates_class"] = "jupyterlab.NeverCheckForUpdate"
+    (tmp_path / "jupyter_lab_config.json").write_text(json.dumps({"LabApp": offline}))
+    folders = dict.fromkeys(["JUPYTER_CONFIG_DIR", "JUPYTER_RUNTIME_DIR"], str(tmp_path))
+    words = [Path(sys.executable).with_name("wattbook"), "lab", tmp_path / "notebooks"]
+    with subprocess.Popen(words, env=os.environ | folders) as server:
+        try:
+            while not list(tmp_path.glob("jpserver-*-open.html")):
+                assert server.poll() is None
+                time.sleep(0.2)
+            found = json.loads(next(tmp_path.glob("jpserver-*.json")).read_text())
+            assert found["token"]
+            yield f"http://127.0.0.1:{found['port']}/lab?token={found['token']}", tmp_path / "notebooks"
+        finally:
+            server.terminate()
+
+
+@pytest.fixture
+def lab(browser, server, tmp_path):
+    address, folder = server
+    opened = Lab(browser, address.replace("/lab?", f"/lab/workspaces/{tmp_path.name}?"), folder)
+    yield opened
+    browser.execute_async_script(
+        "jupyterapp.serviceManager.sessions.shutdownAll().then(() => arguments[0]())"
+    )

@@ -1,11 +1,14 @@
 """The bundled notebooks in quick mode, their pages, and the published results."""
 
+import functools
 import re
+import shutil
 from urllib.parse import unquote
 
 import nbformat
 import numpy as np
 import pandas as pd
+import papermill
 import pytest
 
 import wattbook as wb
@@ -39,8 +42,34 @@ def broken_links(page):
     return broken
 
 
+def run_in(lab, path, parameters, progress):
+    """In place of `notebooks.execute`: Run All in JupyterLab, and try every slider, also after a reload."""
+    copy = path.relative_to(NOTEBOOKS)
+    papermill.execute_notebook(path, lab.folder / copy, parameters, prepare_only=True)
+    lab.open(copy.as_posix())
+    lab.run_all()
+    lab.scroll_to_the_explorer()
+    pictures = [lab.picture()]
+    for slider in range(lab.get(f"{lab.EXPLORER}.querySelectorAll('.noUi-handle').length")):
+        assert not lab.nudge(slider)
+        pictures.append(lab.picture())
+    assert len(set(pictures)) == len(pictures) > 1
+
+    lab.reload()
+    assert lab.picture() == pictures[-1]
+    assert not lab.nudge(-1, "ARROW_RIGHT")
+    assert lab.picture() == pictures[-2]
+    return nbformat.read(lab.folder / copy, 4)
+
+
 @pytest.mark.parametrize("name", notebooks.bundled())
-def test_a_quick_run_judges_only_models_and_its_pages_stand_alone(name, tmp_path, browser):
+def test_a_quick_run_its_explorer_its_verdicts_and_its_pages(name, tmp_path, request, monkeypatch):
+    """A run is slow, so there is one for each notebook: in a browser if there is one, and otherwise by papermill."""
+    lab = (
+        request.getfixturevalue("lab") if shutil.which("chromium") and shutil.which("chromedriver") else None
+    )
+    if lab:
+        monkeypatch.setattr(notebooks, "execute", functools.partial(run_in, lab))
     source = nbformat.read(notebooks.find(name), 4)
     assert not any(cell.get("outputs") for cell in source.cells)
     out = tmp_path / "results"
@@ -56,18 +85,14 @@ def test_a_quick_run_judges_only_models_and_its_pages_stand_alone(name, tmp_path
         assert all(scorecard.link)
         assert all(scorecard.rule.where(scorecard.verdict != "not checkable", scorecard.note))
 
-    browser.execute_cdp_cmd(
-        "Emulation.setDeviceMetricsOverride",
-        {"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": True},
-    )
     for page in (out / "index.html", out / name / f"{name}.html"):
         assert not re.search(
             r'<script|src="(?!data:)|class="latex"|Box\(children', page.read_text(encoding="utf-8")
         )
         assert broken_links(page) == []
-        browser.get(page.as_uri())
-        assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
-        assert not browser.execute_script("return document.querySelectorAll('details[open]').length")
+        if lab:
+            assert lab.on_a_phone(page, "document.documentElement.scrollWidth") <= 360
+            assert lab.on_a_phone(page, "document.querySelectorAll('details[open]').length") == 0
 
 
 def test_the_published_pages_are_whole_and_from_full_runs():
