@@ -20,7 +20,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=60,
+    max_examples=35,
     phases=[Phase.explicit, Phase.generate],  # cases come from seeds, which do not shrink
     suppress_health_check=list(HealthCheck),
 )

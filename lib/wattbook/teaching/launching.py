@@ -26,10 +26,11 @@ def prepare(folder: Path) -> None:
         logging.getLogger("wattbook").warning(
             "Kept %d changed notebook(s). Rename one to get a fresh copy.", kept
         )
-    _compile()
+    compile_kernels()
 
 
-def _compile() -> None:
+def compile_kernels() -> None:
+    """Run each engine once, so that its kernels are in the cache."""
     from wattbook.policies.catalogue import POLICIES
 
     month, wind = wb.generate_month(5, 1), wb.generate_wind(3, start="2015-05-01").power_w
