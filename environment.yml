@@ -40,6 +40,8 @@ dependencies:
   - nbgrader>=0.9
   - dask-core>=2024.1
   - distributed>=2024.1
+  - gymnasium>=1.0
+  - stable-baselines3>=2.4
   # for tests and benchmarks
   - hypothesis
   - mpmath
