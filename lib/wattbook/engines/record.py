@@ -107,9 +107,8 @@ class Policy:
         }
 
     def setting_names(self) -> list[str]:
-        """Its settings, with those of its functions and of its engine that have no value yet."""
-        of_engine = ["batch_s"] if self.engine == "event" else []
-        return list(dict.fromkeys([*self.settings, *self.defaults(), *of_engine]))
+        """Its settings, and the parameters of its functions that have no value yet."""
+        return list({**self.settings, **self.defaults()})
 
     def users_functions(self) -> list[Any]:
         """Those of its functions that are not Wattbook's own."""

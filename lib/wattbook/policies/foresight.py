@@ -19,7 +19,7 @@ def foresight_of(
     if chosen.foresees:
         return chosen.foresees
     reads = set(chosen.reads)
-    if options.get("queue") == "easy" or chosen.settings.get("batch_s"):
+    if options.get("queue") == "easy":
         reads.add("estimate")
     if _holding_reads_estimates(chosen, tasks, options):
         reads.add("estimate")

@@ -46,8 +46,6 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
     how_many
         ``how_many(tick, servers, state)`` returns how many servers to keep awake, and is asked every `control_s`
         seconds, by default 60. Built in: ``"pcpb"`` and ``"autoscale"``.
-    batch_s
-        Gathers the tasks that arrive in each period of so many seconds, and offers them at its end, the longest first.
     choose, room, speed, share
         Functions in place of a built-in's own, which `wb.source` shows.
     settings
@@ -202,8 +200,6 @@ def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
             settings[setting] = defaults[setting]
         else:
             settings[setting] = _checked(setting, value, record.name)
-    if not 0 <= settings.get("batch_s", 0) < np.inf:
-        raise InputError(f"batch_s must be finite and zero or more, not {settings['batch_s']}")
     if "slot_s" in defaults and not settings.get("slot_s", 1) > 0:
         raise InputError(f"the setting slot_s of {record.name} must be above zero, not {settings['slot_s']}")
     return replace(record, settings=settings)

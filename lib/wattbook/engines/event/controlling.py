@@ -47,7 +47,7 @@ LEVEL = record_type({"speed": float, "core_load": float, "gpu_load": float})
 class Control(NamedTuple):
     """The books of the three further questions.
 
-    `held` has the tasks that wait outside the queue, by time, and `due` those to ask about now, by their `turn`.
+    `held` has the tasks that wait outside the queue, by time, and `due` those to ask about now, by number.
     ``levels[kind, holds_gpus]`` are those of a task on a kind of server, and `chosen_level` has one for each part of the
     task on offer.
     `bookings` has each task's entry in the calendar, if one is kept.
@@ -58,7 +58,6 @@ class Control(NamedTuple):
     news: np.recarray
     held: Heap
     due: Heap
-    turn: np.ndarray
     asked: np.ndarray
     bookings: np.recarray
     levels: np.ndarray
@@ -69,18 +68,9 @@ class Control(NamedTuple):
 
 
 def prepare(
-    cluster: Cluster,
-    turns: np.ndarray,
-    rows: int,
-    origin: float,
-    control_s: float,
-    keeps_calendar: bool,
-    cap: Cap,
+    cluster: Cluster, tasks: int, rows: int, origin: float, control_s: float, keeps_calendar: bool, cap: Cap
 ) -> Control:
-    """`control_s` is the time between ticks, or inf for none. `turns` lists the tasks in the order of asking."""
-    tasks = len(turns)
-    turn = np.empty(tasks, np.int32)
-    turn[turns] = np.arange(tasks)
+    """`control_s` is the time between ticks, or inf for none."""
     levels = _levels(cluster)
     tick = np.zeros(1, TICK).view(np.recarray)
     tick.step_s = control_s
@@ -91,7 +81,6 @@ def prepare(
         news=NO_NEWS,
         held=heap.empty(tasks),
         due=heap.empty(tasks),
-        turn=turn,
         asked=np.zeros(tasks, np.int32),
         bookings=np.zeros(tasks if keeps_calendar else 0, booking.BOOKING).view(np.recarray),
         levels=levels,
@@ -160,11 +149,11 @@ def gather(now: float, tasks: Tasks, control: Control, books: Books) -> None:
     progress = books.progress[0]
     while progress.released < len(tasks.release) and tasks.release[progress.released] <= now:
         t = tasks.arrivals[progress.released]
-        heap.push(control.due, control.turn[t], t)
+        heap.push(control.due, t, t)
         progress.released += 1
     while heap.first(control.held) <= now:
         t = heap.pop(control.held)
-        heap.push(control.due, control.turn[t], t)
+        heap.push(control.due, t, t)
 
 
 @inlined

@@ -79,8 +79,7 @@ class Simulation:
         hardware = cluster.hardware()
         servers, state = interface.prepare(hardware, list(policy.numbers().values()), origin)
         state.tally["arguments"] = compiling.arguments_of(policy)
-        batch_s = policy.settings.get("batch_s", 0.0)
-        self.tasks, may_use = preparing.columns(tasks, cluster, queue, seed, max_delay_s, batch_s)
+        self.tasks, may_use = preparing.columns(tasks, cluster, queue, seed, max_delay_s)
         self.asked_for = placement.requests(tasks, cluster)
         rows = int(self.tasks.parts.sum())
         workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
@@ -100,8 +99,9 @@ class Simulation:
         if needs_control or keeps_calendar:
             control_s = policy.settings["control_s"] if "how_many" in policy.functions else np.inf
             cap = capping.prepare(power_cap_w, weather, cluster, origin)
-            turns = preparing.turns(self.tasks.estimate, batch_s)
-            self.control = controlling.prepare(cluster, turns, rows, origin, control_s, keeps_calendar, cap)
+            self.control = controlling.prepare(
+                cluster, len(tasks), rows, origin, control_s, keeps_calendar, cap
+            )
             if is_capped:
                 slows = "how_fast" in policy.functions
                 might = capping.could_start(self.tasks, may_use[:, ALL], cluster, cap, always_awake, slows)

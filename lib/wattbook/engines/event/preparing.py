@@ -16,7 +16,7 @@ from wattbook.errors import InputError, unknown
 
 
 def columns(
-    tasks: pd.DataFrame, cluster: Cluster, queue: str, seed: int, max_delay_s: float, batch_s: float
+    tasks: pd.DataFrame, cluster: Cluster, queue: str, seed: int, max_delay_s: float
 ) -> tuple[Tasks, np.ndarray]:
     """The workload with its defaults filled in, its wide jobs split into parts, and its order of arrival.
 
@@ -41,44 +41,25 @@ def columns(
     lacks_gpus = [not pool.has_gpus for pool in cluster.pools()]
     may_use = np.stack([allowed, allowed & lacks_gpus], axis=1)
 
-    latest = given["submit"] + max_delay_s if max_delay_s < np.inf else np.broadcast_to(np.inf, len(tasks))
-    if "deadline" in tasks:  # whichever server the task gets, and even if that has to boot
-        needed_s = given["estimate"] / min(servers.speed.min(), 1) + servers.boot_s.max()
-        latest = np.minimum(latest, given["deadline"] - needed_s)
-
     release = given["submit"]
     if "release" in tasks:
         release = np.maximum(workload.column(tasks, "release", 0), release)
-    if batch_s:
-        release = _end_of_batch(release, latest, workload.first_submission(tasks), batch_s)
     wanted = (given["duration"] > 0) & (parts > 0)
-    arrivals = turns(given["estimate"], batch_s)
-    if batch_s or not (wanted.all() and (release[1:] >= release[:-1]).all()):
-        arrivals = arrivals[wanted[arrivals]]
-        arrivals = arrivals[np.argsort(release[arrivals], kind="stable")]
+    arrivals = np.arange(len(tasks), dtype=np.int32)
+    if not (wanted.all() and (release[1:] >= release[:-1]).all()):
+        arrivals = arrivals[wanted][np.argsort(release[wanted], kind="stable")]
         release = release[arrivals]
 
     rank = np.broadcast_to(0.0, len(tasks))
     if queue == "priority":
         rank = float(len(tasks)) * np.unique(given["priority"], return_inverse=True)[1]
+    latest = given["submit"] + max_delay_s if max_delay_s < np.inf else np.broadcast_to(np.inf, len(tasks))
+    if "deadline" in tasks:  # whichever server the task gets, and even if that has to boot
+        needed_s = given["estimate"] / min(servers.speed.min(), 1) + servers.boot_s.max()
+        latest = np.minimum(latest, given["deadline"] - needed_s)
     draw = np.random.default_rng(seed).random(len(tasks))
     given |= {"release": release, "rank": rank, "latest": latest, "parts": parts, "draw": draw}
     return Tasks(arrivals=arrivals, **{name: read_only(values) for name, values in given.items()}), may_use
-
-
-def turns(estimate: np.ndarray, batch_s: float) -> np.ndarray:
-    """The tasks in the order in which they are taken at one instant: by number or, in batches, the longest first."""
-    if batch_s:
-        return np.argsort(-estimate, kind="stable").astype(np.int32)
-    return np.arange(len(estimate), dtype=np.int32)
-
-
-def _end_of_batch(release: np.ndarray, latest: np.ndarray, origin: float, batch_s: float) -> np.ndarray:
-    """Each release, put off to the end of its batch but not past its `latest`. Batches are counted from `origin`."""
-    since_origin_s = np.round(release - origin, 5)  # a date in seconds is exact to about a microsecond
-    batch_end = origin + np.ceil(since_origin_s / batch_s) * batch_s
-    limit = np.minimum(latest, release + batch_s)
-    return np.maximum(np.minimum(batch_end, limit), release)
 
 
 def only(tasks: Tasks, kept: np.ndarray) -> Tasks:
