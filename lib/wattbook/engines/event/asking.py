@@ -12,7 +12,7 @@ import numba
 import numpy as np
 
 from wattbook import calling, inspecting
-from wattbook.engines import compiling
+from wattbook.engines import compiling, pointers
 from wattbook.engines.event import engine
 from wattbook.engines.event.interface import NO_ANSWER
 from wattbook.engines.record import QUESTIONS, Policy
@@ -39,11 +39,10 @@ def compiled_engine(policy: Policy, arguments: tuple, asks_all: bool) -> Callabl
     if kinds not in _engines:
         _engines[kinds] = _engine(arguments, asks_all)
     entry, signatures = _engines[kinds]
-    functions = [
-        _compiled(policy, question, signatures[question]) if question in signatures else None
-        for question in QUESTIONS["event"]
-    ]
-    return partial(entry, *functions)
+    addresses = dict.fromkeys(QUESTIONS["event"])
+    for question, signature in signatures.items():
+        addresses[question] = pointers.address(_compiled(policy, question, signature), signature)
+    return partial(entry, *addresses.values())
 
 
 def python_engine(policy: Policy) -> Callable[..., int]:
@@ -71,12 +70,12 @@ def _engine(arguments: tuple, asks_all: bool) -> tuple[Callable, dict[str, Any]]
         signatures["when"] = numba.float64(task, state)
         signatures["how_fast"] = numba.float64(task, servers.dtype, state)
         signatures["how_many"] = numba.float64(tick, servers, state)
-    pointers = [
-        numba.types.FunctionType(signatures[question]) if question in signatures else numba.none
+    functions = [
+        pointers.Pointer(signatures[question]) if question in signatures else numba.none
         for question in QUESTIONS["event"]
     ]
     (overload,) = calling.kept_on_disk(
-        engine.run, (*pointers, tasks, *others, fleet, books)
+        engine.run, (*functions, tasks, *others, fleet, books)
     ).overloads.values()
     return overload.entry_point, signatures
 

@@ -121,22 +121,34 @@ class Simulation:
             self._prepare_news(origin, last_start + self.tasks.duration.max(initial=0) + DAY)
         self.compiled = compiled and not jit.DISABLED
         self.engine = self._engine()
+        # Making a call stoppable takes a tenth of a small run's time, so those that surely end at once go without.
+        is_ours = not policy.users_functions()
+        is_small = len(tasks) * len(servers) <= QUICK
+        self._is_quick = is_ours and is_small and not (self.easy or self.control)
+        has_quick_ticks = is_ours and "how_many" in policy.functions
+        self._quick_s = 2 * policy.settings["control_s"] if has_quick_ticks else -np.inf
+        if self.control is not None:  # views that are far quicker to reach than a record's fields
+            self._pause_at = self.control.timer["pause_at"]
+            self._next_tick = self.control.timer["next_tick"]
+            self._tick = self.control.tick[0]
 
     def advance(self, until: float = np.inf) -> np.record | None:
         """Run up to the first tick from `until` on, and return that tick before it is answered. None at the end.
 
         During the pause, ``fleet.state.notes`` and the tick's own `notes` may be changed, to steer the policy.
         """
+        is_quick = self._is_quick
         if self.control is not None:
-            self.control.timer.pause_at = until
-        while (outcome := self._run()) in (status.FULL, status.OUT_OF_NEWS):
+            self._pause_at[0] = until
+            is_quick = until < np.inf and until - self._next_tick[0] < self._quick_s
+        while (outcome := self._run(is_quick)) in (status.FULL, status.OUT_OF_NEWS):
             if outcome == status.FULL:
                 self._make_room()
             elif self.control is not None:
                 now = self.control.timer[0].news_until
                 self._prepare_news(now, now + (now - self.fleet.state.origin))
         if outcome == status.PAUSED and self.control is not None:
-            return self.control.tick[0]
+            return self._tick
         if outcome != status.DONE:
             raise self._fault(outcome)
         return None
@@ -152,11 +164,16 @@ class Simulation:
         if len(books.speed):
             rows["speed"] = books.speed[:count]
         start = self.fleet.state.origin
-        instants = self.tasks.submit[self.tasks.duration == 0]
-        end = float(max(rows["end"].max(initial=start), instants.max(initial=start)))
         states = {name: self.fleet.stints[name][: self.fleet.wakings[0]].copy() for name in STINT.names or ()}
         outcomes = outcome_table(books.outcome, books.wait)
-        return Schedule(table(rows), table(states), outcomes, start, end, self.usage)
+        return Schedule(table(rows), table(states), outcomes, start, self.last_end(), self.usage)
+
+    def last_end(self) -> float:
+        """When the tasks that have started so far, and all those of no duration, are over."""
+        start = self.fleet.state.origin
+        ends = self.books.end[: self.books.progress[0]["rows"]]
+        instants = self.tasks.submit[self.tasks.duration == 0]
+        return float(max(ends.max(initial=start), instants.max(initial=start)))
 
     def _held(self, resource: int, task: np.ndarray) -> np.ndarray:
         """What each placement holds: its share of the request as it was given, and not as the engine rounded it."""
@@ -192,11 +209,8 @@ class Simulation:
                 self.compiled = False
         return asking.python_engine(self.policy)
 
-    def _run(self) -> int:
+    def _run(self, is_quick: bool) -> int:
         run = partial(self.engine, *self._arguments())
-        # Making a run stoppable takes a tenth of a small one's time, so those that surely end at once go without.
-        is_plain = not (self.policy.users_functions() or self.easy or self.control)
-        is_quick = is_plain and len(self.tasks.submit) * len(self.fleet.servers) <= QUICK
         try:
             return stopping.run(run) if self.compiled and not is_quick else run()
         except (PolicyError, MemoryError, stopping.Stopped):
