@@ -48,6 +48,7 @@ from .evaluation.savings import interval as interval
 from .evaluation.savings import intervals as intervals
 from .evaluation.savings import paired as paired
 from .evaluation.shifting import shifting_bound as shifting_bound
+from .experiments.learning.making import make_env as make_env
 from .experiments.studies import study as study
 from .experiments.sweeping import sweep as sweep
 from .forecast.signals import expected as expected

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from wattbook.core.site import Surroundings
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError, about, unknown
 from wattbook.evaluation import readings
-from wattbook.policies import deferral, foresight, naming
+from wattbook.policies import deferral, foresight, naming, steering
 from wattbook.policies.catalogue import ANSWERS, POLICIES
 from wattbook.runs import Run
 
@@ -31,8 +31,43 @@ class UnusedForecast(InputError):
     """Neither the policy nor the battery looks at the series that a forecast is of."""
 
 
+class Prepared(NamedTuple):
+    """A policy with its settings, the options for its engine, what meters it, and what it reads of the future."""
+
+    policy: Policy
+    options: dict[str, Any]
+    around: Surroundings
+    foresight: str
+
+
 def at_cluster(setting: Setting, cluster: Cluster, chosen: Policy, seed: int, options: dict[str, Any]) -> Run:
     """Schedule the setting's tasks. `options` are those of `simulate`, less the ones that the setting has used."""
+    tasks = setting.tasks
+    chosen, options, around, known = prepare(setting, cluster, chosen, options)
+    if chosen.engine == "replay":
+        from wattbook.engines.replay import replay
+
+        found = replay(tasks, cluster, POLICIES["best-fit"], **options)
+        known = known or found.foresight
+        metered = setting.metered(found.schedule)
+        return Run(
+            chosen.name, metered, tasks.copy(deep=False), cluster, bool(known), around, known, found.remarks
+        )
+
+    if agent := _agent_of(chosen):
+        schedule = agent.schedule(tasks, cluster, chosen, around.series, seed=seed, **options)
+    else:
+        engine = import_module(f"wattbook.engines.{ENGINES[chosen.engine]}")
+        schedule = engine.schedule(tasks, cluster, chosen, seed=seed, **options)
+    schedule = setting.metered(schedule)
+    if isinstance(options.get("power_cap_w"), pd.Series) and len(tasks):
+        with about("power_cap_w"):
+            series.over(options["power_cap_w"], workload.first_submission(tasks), schedule.end)
+    return Run(chosen.name, schedule, tasks.copy(deep=False), cluster, bool(known), around, known)
+
+
+def prepare(setting: Setting, cluster: Cluster, chosen: Policy, options: dict[str, Any]) -> Prepared:
+    """Check the options of `at_cluster`, and share them out."""
     tasks = setting.tasks
     around = surroundings_in(options, cluster, setting.timezone)
     forecast = options.get("forecast")
@@ -46,33 +81,30 @@ def at_cluster(setting: Setting, cluster: Cluster, chosen: Policy, seed: int, op
         options |= {"forecast": seen} if seen else {}
     if chosen.sees:
         options["given"] = {name: values for name, values in around.series.items() if name in chosen.sees}
-    known = foresight.foresight_of(chosen, tasks, options, around.series) or foresight.of_battery(around)
+    known = _foresight(chosen, tasks, options, around)
 
-    if chosen.engine == "replay":
-        from wattbook.engines.replay import replay
-
-        found = replay(tasks, cluster, POLICIES["best-fit"], **options)
-        known = known or found.foresight
-        metered = setting.metered(found.schedule)
-        return Run(
-            chosen.name, metered, tasks.copy(deep=False), cluster, bool(known), around, known, found.remarks
-        )
-
-    if isinstance(options.get("awake"), pd.DataFrame):
+    if isinstance(options.get("awake"), pd.DataFrame) and chosen.engine != "replay":
         patterns = options["awake"]
         times = patterns.columns.intersection(["start", "end"])
         options["awake"] = patterns.assign(**{name: setting.moved(patterns[name]) for name in times})
-
     if "power_cap_w" in options:
         options["power_cap_w"] = _checked_cap(options["power_cap_w"], tasks, setting.timezone)
         options["weather"] = around.series.get("weather")
+    return Prepared(chosen, options, around, known)
 
-    engine = import_module(f"wattbook.engines.{ENGINES[chosen.engine]}")
-    schedule = setting.metered(engine.schedule(tasks, cluster, chosen, seed=seed, **options))
-    if isinstance(options.get("power_cap_w"), pd.Series) and len(tasks):
-        with about("power_cap_w"):
-            series.over(options["power_cap_w"], workload.first_submission(tasks), schedule.end)
-    return Run(chosen.name, schedule, tasks.copy(deep=False), cluster, bool(known), around, known)
+
+def _agent_of(chosen: Policy) -> Any:
+    """What runs the engine tick by tick for a policy from ``env.policy``, unless its `how_many` has been replaced."""
+    return chosen.rules["agent"] if chosen.functions.get("how_many") is steering.as_told else None
+
+
+def _foresight(chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any], around: Surroundings) -> str:
+    """What the run reads of the future, in words. An agent is searched for copies of it, as a user's function is."""
+    if "agent" in chosen.rules:
+        options = options | {"max_delay_s": chosen.settings["max_delay_s"]}
+    if (agent := _agent_of(chosen)) and agent.act:
+        chosen = replace(chosen, functions={**chosen.functions, "act": agent.act})
+    return foresight.foresight_of(chosen, tasks, options, around.series) or foresight.of_battery(around)
 
 
 def _checked_cap(given: Any, tasks: pd.DataFrame, timezone: str) -> float | pd.Series:

@@ -10,6 +10,7 @@ sys.path += [str(Path(__file__).parent.parent), str(Path(sys.prefix, "peers"))]
 import deferring
 import engine
 import judging
+import learning
 import models
 import product
 import shapes
@@ -27,7 +28,7 @@ BENCHMARKS += [
     supplying.battery_plan,
     deferring.deferral,
 ]
-BENCHMARKS += [product.sweeps, product.overhead, product.quick_notebooks]
+BENCHMARKS += [learning.environment, product.sweeps, product.overhead, product.quick_notebooks]
 
 if __name__ == "__main__":
     logging.getLogger("wattbook").setLevel(logging.ERROR)

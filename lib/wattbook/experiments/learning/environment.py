@@ -1,0 +1,286 @@
+"""The Gymnasium environment: drawing episodes, and paying for each step."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+import pandas as pd
+from gymnasium.envs.registration import EnvSpec
+
+from wattbook import one_site
+from wattbook.core import clock, series
+from wattbook.core.cluster import ClusterLike, read_cluster
+from wattbook.core.setting import setting_of
+from wattbook.engines.record import Policy
+from wattbook.errors import InputError, about, unknown
+from wattbook.evaluation import readings
+from wattbook.experiments.learning import observing, penalties, running_meter
+from wattbook.experiments.learning.binding import call
+from wattbook.experiments.learning.episodes import Episode, Steering, check_seconds
+from wattbook.experiments.learning.running_meter import FIGURES, NEEDS
+from wattbook.policies import naming
+from wattbook.policies.naming import PolicyLike
+from wattbook.runs import Run
+
+REFUSED = {
+    "awake": "the agent decides which servers are awake",
+    "battery": "rewards are paid step by step without one. Give it to compare, with the trained agent",
+    "embodied": "no action changes it. Give it to compare, with the trained agent",
+    "window": "an episode is metered whole. Select the tasks of that period",
+    "route": "an environment is of one cluster",
+}
+
+
+class Workload(NamedTuple):
+    """One of the workloads that episodes are drawn from, with its `Steering.limits`."""
+
+    tasks: pd.DataFrame
+    first_submission: float
+    prepared: one_site.Prepared
+    closing_tick: int
+    longest_s: float
+    server_hours: float
+
+
+class DataCentre(gymnasium.Env):
+    """What `wattbook.make_env` returns, and describes the arguments of.
+
+    Attributes
+    ----------
+    observation_names
+        What each number in an observation is.
+    penalties
+        The price of each penalty, in the objective's unit.
+    """
+
+    def __init__(
+        self,
+        tasks: Any,
+        cluster: ClusterLike,
+        policy: PolicyLike,
+        objective: str,
+        start_at: Any,
+        max_delay_s: float,
+        overtime_s: float,
+        chosen_penalties: Mapping[str, float] | None,
+        timezone: str | None,
+        seed: int,
+        options: dict[str, Any],
+    ) -> None:
+        self._dates = _dates_in(start_at)
+        made_from = tasks, cluster, policy, objective, self._dates, max_delay_s, overtime_s, chosen_penalties
+        self.spec = EnvSpec("Wattbook-v0", partial(DataCentre, *made_from, timezone, seed, options))
+
+        options = {name: value for name, value in options.items() if value is not None}
+        placing = naming.policy(policy)
+        _check(placing, objective, options)
+        check_seconds("max_delay_s", max_delay_s)
+        check_seconds("overtime_s", overtime_s)
+        self._cluster = read_cluster(cluster)
+        self._objective = objective
+        self._timezone = timezone
+        self._seed = seed
+        self._steering = Steering(
+            [name for name in series.NAMES if name in options], placing.sees, overtime_s
+        )
+        steered = self._steering.policy(placing, max_delay_s)
+        tables = list(tasks) if isinstance(tasks, list | tuple) else [tasks]
+        if not tables:
+            raise InputError("give at least one workload")
+        self._workloads = [self._workload(table, steered, options) for table in tables]
+        zones = {own.tasks.attrs.get("timezone", "UTC") for own in self._workloads}
+        if len(zones) > 1 and not timezone:
+            raise InputError("the workloads were read in different time zones, so give one as timezone")
+        self._zone = timezone or zones.pop()
+
+        first = self._workloads[0].prepared
+        self._policy = first.policy
+        self._around = first.around
+        self._forecast = first.options.get("forecast", {})
+        self._power_cap_w = first.options.get("power_cap_w")
+        self._levels = running_meter.levels_of(self._cluster)
+        self._steps: dict[tuple[float, float], np.ndarray] = {}
+        periods = [self._period(own, date) for own in self._workloads for date in self._dates]
+        self._prepare_outlook(min(start for start, _ in periods), max(end for _, end in periods))
+        hours = max(own.longest_s / series.HOUR / own.server_hours for own in self._workloads)
+        self.penalties = penalties.prices(
+            chosen_penalties, self._cluster, first.around.series, objective, hours
+        )
+
+        self.observation_names = observing.names(self._steering.series)
+        shape = (len(self.observation_names),)
+        self.observation_space = gymnasium.spaces.Box(-observing.LIMIT, observing.LIMIT, shape, np.float32)
+        self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (2,), np.float32)
+        self._episode: Episode | None = None
+        self._run: Run | None = None
+        super().reset(seed=int(seed))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has to be reset. An episode's arrays are views of each other, which copying would part."""
+        return vars(self) | dict.fromkeys(["_episode", "_meter", "_waits"])
+
+    def _workload(self, tasks: pd.DataFrame, steered: Policy, options: dict[str, Any]) -> Workload:
+        setting = setting_of(tasks, self._dates[0], timezone=self._timezone)
+        prepared = one_site.prepare(setting, self._cluster, steered, options)
+        arguments = setting.tasks, self._cluster, prepared.policy
+        simulation = self._steering.simulation(*arguments, **prepared.options)
+        if not len(simulation.tasks.arrivals):
+            raise InputError("the workload has no task that takes any time and can run on this cluster")
+        limits = self._steering.limits(*arguments, seed=self._seed, **prepared.options)
+        server_hours = penalties.server_hours(simulation)[simulation.tasks.arrivals].sum()
+        return Workload(tasks, setting.old_start, prepared, *limits, server_hours)
+
+    def _period(self, own: Workload, date: Any) -> tuple[float, float]:
+        """The longest period that an episode can take. Its steps of the series are kept, which checks them too."""
+        start = own.first_submission if date is None else clock.unix_time(date, self._zone)
+        period = start, start + own.longest_s
+        if period not in self._steps:
+            with about("an episode may last through max_delay_s, overtime_s and the longest task"):
+                steps = running_meter.steps_of(self._cluster, self._around.series, self._objective, *period)
+                if isinstance(self._power_cap_w, pd.Series):
+                    series.over(self._power_cap_w.rename("power_cap_w"), *period)
+            if steps["supply_w"].min() < 0:
+                raise InputError(f"the supply cannot be negative, but falls to {steps['supply_w'].min():g} W")
+            self._steps[period] = steps
+        return period
+
+    def _prepare_outlook(self, start: float, end: float) -> None:
+        self._outlook = observing.prepare(self._cluster, self._around.series, self._forecast, start, end)
+        self._outlook_period = start, end
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Begin an episode on a workload and a date that are drawn by the seed.
+
+        ``options={"start_at": date}`` sets the date, which need not be one of the environment's own.
+        The info has the `workload` by its place in the list, and `start_at` in seconds.
+        """
+        super().reset(seed=seed)
+        options = options or {}
+        if strange := options.keys() - {"start_at"}:
+            raise unknown("option of reset:", strange.pop(), ["start_at"])
+        number = int(self.np_random.integers(len(self._workloads)))
+        own = self._workloads[number]
+        date = options.get("start_at", self._dates[self.np_random.integers(len(self._dates))])
+        tasks = setting_of(own.tasks, date, timezone=self._timezone).tasks
+        start, end = self._period(own, date)
+        if start < self._outlook_period[0] or end > self._outlook_period[1]:
+            self._prepare_outlook(min(start, self._outlook_period[0]), max(end, self._outlook_period[1]))
+
+        simulation = self._steering.simulation(
+            tasks, self._cluster, self._policy, seed=self._seed, **own.prepared.options
+        )
+        self._episode = Episode(simulation, self._outlook, len(self.observation_names), own.closing_tick)
+        self._meter = running_meter.prepare(simulation, self._cluster, self._steps[start, end], self._levels)
+        self._waits = penalties.prepare(simulation, tasks)
+        self._rows = simulation.books.progress["rows"]
+        self._amounts = np.zeros(len(penalties.NAMES))
+        self._metered = 0.0
+        self._tasks = tasks
+        self._foresight = own.prepared.foresight
+        return self._episode.observation(), {"workload": number, "start_at": start}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
+        """Act, and run to the next tick. The reward is minus the sum of the info's parts.
+
+        Those are what was `metered` in the step, each of the penalties, and at the end the `correction` that brings
+        the steps to the real meter's figure, which is rounding.
+        """
+        episode = self._episode
+        if episode is None or episode.is_over:
+            raise gymnasium.error.ResetNeeded("no episode is under way; call reset first")
+        episode.step(action)
+        simulation = episode.simulation
+        fleet = simulation.fleet
+        metered = call(
+            running_meter.read, self._meter, fleet.stints, fleet.wakings[0], self._rows[0], episode.now
+        )
+        self._metered += metered
+
+        call(
+            penalties.count, self._waits, simulation.books.progress, episode.ticks, episode.now, self._amounts
+        )
+        if episode.is_closing:
+            episode.close()
+            call(penalties.give_up, self._waits, self._amounts)
+
+        info = {"metered": metered}
+        for name, amount in zip(penalties.NAMES, self._amounts.tolist(), strict=True):
+            info[name] = amount * self.penalties[name]
+        info["correction"] = self._settle(episode) if episode.is_over else 0.0
+        return episode.observation(), -sum(info.values()), episode.is_over, False, info
+
+    def _settle(self, episode: Episode) -> float:
+        """Keep the finished episode as a run, and return how far the real meter is above the sum of its steps."""
+        schedule = replace(episode.simulation.schedule(), end=episode.now)
+        known = self._foresight
+        self._run = Run("agent", schedule, self._tasks, self._cluster, bool(known), self._around, known)
+        figures = readings.totals(readings.metered(schedule, self._cluster, self._around), self._around)
+        return figures[FIGURES[self._objective]] - self._metered
+
+    def last_run(self) -> Run:
+        """The last episode that ended, with the `schedule`, summary and plots of any other run."""
+        if self._run is None:
+            raise InputError("no episode has ended yet")
+        return self._run
+
+    def action(self, servers: float, release: float = 1.0) -> np.ndarray:
+        """The action that keeps so many servers awake, and releases this share of the held work, from 0 to 1."""
+        shares = np.array([servers / self._cluster.size, release])
+        return (2 * shares.clip(0, 1) - 1).astype(np.float32)
+
+    def policy(self, agent: Any, name: str = "agent") -> Policy:
+        """A trained agent as a policy, for `simulate`, `compare` and `study`, on any tasks and dates.
+
+        It brings along the placing policy, `control_s`, `max_delay_s` and `overtime_s`. The series, and options such
+        as `queue` and `ranking`, are given to the comparison, as for any policy.
+
+        Parameters
+        ----------
+        agent
+            A function from an observation to an action, or a model with Stable-Baselines3's ``predict``, which is
+            asked for its most likely action.
+        name
+            What results call it.
+        """
+        act: Callable = partial(_most_likely, agent) if hasattr(agent, "predict") else agent
+        if not callable(act):
+            raise InputError(
+                f"an agent is a function of the observation or has predict, unlike {agent!r:.60}"
+            )
+        return replace(self._policy, name=name, rules={"agent": replace(self._steering, act=act)})
+
+
+def _most_likely(model: Any, observation: np.ndarray) -> np.ndarray:
+    return model.predict(observation, deterministic=True)[0]
+
+
+def _dates_in(start_at: Any) -> list[Any]:
+    dates = list(start_at) if isinstance(start_at, Iterable) and not isinstance(start_at, str) else [start_at]
+    if not dates:
+        raise InputError("start_at must be a date, or a list of at least one")
+    return [pd.Timestamp(date) if isinstance(date, np.datetime64) else date for date in dates]
+
+
+def _check(placing: Policy, objective: str, options: dict[str, Any]) -> None:
+    """Raise for the first argument that an environment cannot honour."""
+    for name in options:
+        if name in REFUSED:
+            raise InputError(f"make_env cannot honour the option {name}, since {REFUSED[name]}")
+    if placing.engine != "event":
+        raise InputError(
+            f"make_env cannot honour the policy {placing.name}; it needs one of the event engine"
+        )
+    for question in ("when", "how_many"):
+        if question in placing.functions:
+            raise InputError(
+                f"make_env cannot honour the {question} of {placing.name}, since the agent answers it"
+            )
+    if not isinstance(objective, str) or objective not in FIGURES:
+        raise unknown("objective", objective, FIGURES)
+    if objective in NEEDS and NEEDS[objective] not in options:
+        raise InputError(f"the objective {objective} needs a series of {NEEDS[objective]}")
