@@ -4,7 +4,17 @@ import numpy as np
 import pandas as pd
 from hypothesis import strategies as st
 
-POLICIES = ["first-fit", "best-fit", "round-robin", "efficient-first", "tech-1", "tech-2", "eats", "pcpb"]
+POLICIES = [
+    "first-fit",
+    "best-fit",
+    "round-robin",
+    "efficient-first",
+    "tech-1",
+    "tech-2",
+    "eats",
+    "pcpb",
+    "auto",
+]
 
 
 def jobs(*rows, **columns):

@@ -161,7 +161,39 @@ class Centre:
         drawn = asleep[int(task.draw * len(asleep)) if rule == "random" else 0]
         return next(s for s in asleep if s.kind is drawn.kind)
 
-    def choose(self, policy, task, wake="random", spread=False, classify=True, look_ahead=True):
+    def estimate_error(self):
+        errors = [1] * 100 * any(task.estimate != task.duration for task in self.tasks)
+        for task in self.tasks:
+            if task.start is not None and task.duration and task.end <= self.now:
+                errors.append(1 - min(task.estimate, task.duration) / max(task.estimate, task.duration))
+        return sum(errors) / max(len(errors), 1)
+
+    def idle_cost(self, task, s):
+        seconds = task.estimate / s.speed
+        if s.tasks:
+            seconds -= abs(s.until - self.now)
+        if not s.awake:
+            seconds += (
+                (s.switch_on_j + s.switch_off_j) / max(s.power(0), 1) + s.boot_s + s.idle_timeout_s + 60
+            )
+        usable = min(float(s.free("cores")) / s.cores, sum(other.awake for other in self.servers) / 8)
+        return 0 if s.planned else max(seconds, 0) / max(usable, 1e-9)
+
+    def auto(self, task, room, max_error):
+        """For up to 17 servers, so that all are candidates."""
+        first = min(room, key=Server.inefficiency)
+        if self.estimate_error() > max_error:
+            return first
+        alike = [s for s in room if s.inefficiency() == first.inefficiency()]
+        options = [first, *(s for s in alike if s.awake)]
+        best = min(options, key=lambda s: self.idle_cost(task, s))
+        if not task.waiting and not any(s.awake and s.free("cores") >= 0.75 * best.cores for s in alike):
+            options += [s for s in alike if s.free("cores") >= best.cores][:1]
+        return min(options, key=lambda s: self.idle_cost(task, s))
+
+    def choose(
+        self, policy, task, wake="random", spread=False, classify=True, look_ahead=True, max_error=0.25
+    ):
         room = [s for s in self.servers if s.fits(task)]
         room = [s for s in room if not s.gpus] or room
         if not room:
@@ -175,6 +207,8 @@ class Centre:
             return min(room, key=lambda s: s.free("cores"))
         if policy == "efficient-first":
             return min(room, key=Server.inefficiency)
+        if policy == "auto":
+            return self.auto(task, room, max_error)
         if policy == "round-robin":
             self.last = number(next((s for s in room if number(s) > self.last), room[0]))
             return self.servers[self.last]
@@ -222,7 +256,7 @@ def simulate(
 ):
     """Returns kWh of servers, cooling and switching, and each task's outcome and start."""
     centre, draws = Centre(cluster, seed), np.random.default_rng(seed).random(len(table))
-    tasks = []
+    tasks = centre.tasks = []
     for number, row in enumerate(table.to_dict("records")):
         row = {"estimate": row["duration"], "priority": 10, "timeout": math.inf, "deadline": math.inf} | {
             k: v for k, v in row.items() if v == v
@@ -311,6 +345,7 @@ def simulate(
 
     def start(task):
         task.over_cap = False
+        task.waiting = sum(other is not task for other in waiting)
         if not (server := centre.choose(policy, task, **settings)):
             return False
         task.now = centre.now

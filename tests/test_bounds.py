@@ -20,15 +20,6 @@ def test_auto_passes_the_audit_and_respects_the_bound(seed):
     assert run.summary().bound_kwh <= run.summary().total_kwh * (1 + 1e-9)
 
 
-def test_auto_aligns_lifetimes_until_estimates_prove_poor():
-    tasks = jobs((0, 100, 3), (1, 9000, 3), (2, 5000, 1))
-    assert wb.simulate(tasks, servers()).schedule.placements.server.iloc[-1] == 1
-    misled = pd.concat(
-        [jobs((0, 0.5, 1), estimate=50), tasks.assign(submit=tasks.submit + 1)], ignore_index=True
-    )
-    assert wb.simulate(misled, servers()).schedule.placements.server.iloc[-1] == 0
-
-
 @pytest.mark.parametrize("seed", range(6))
 def test_the_placement_bound_against_enumeration(seed):
     rng = np.random.default_rng(seed)

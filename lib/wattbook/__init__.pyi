@@ -25,6 +25,7 @@ from .engines.event.interface import State as State
 from .engines.event.interface import added_w as added_w
 from .engines.event.interface import awake_servers as awake_servers
 from .engines.event.interface import efficient_first as efficient_first
+from .engines.event.interface import estimate_error as estimate_error
 from .engines.event.interface import first_fit as first_fit
 from .engines.event.interface import fits as fits
 from .engines.event.interface import servers_for as servers_for

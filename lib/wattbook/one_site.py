@@ -17,7 +17,7 @@ from wattbook.core.site import Surroundings
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError, about, unknown
 from wattbook.evaluation import readings
-from wattbook.policies import deferral, foresight, naming
+from wattbook.policies import auto, deferral, foresight, naming
 from wattbook.policies.catalogue import ANSWERS, POLICIES
 from wattbook.runs import Run
 
@@ -131,10 +131,15 @@ def _with_deferral(chosen: Policy, options: dict[str, Any], given: dict[str, pd.
     when = chosen.functions.get("when")
     if when is None and "max_delay_s" not in options:
         return chosen
+    max_delay_s = options.get("max_delay_s")
+    if when is auto.in_batches and isinstance(max_delay_s, Real) and max_delay_s > chosen.settings["batch_s"]:
+        raise InputError(
+            f"{chosen.name} holds tasks for batch_s at most, so it cannot honour a longer max_delay_s; "
+            "to defer tasks, use a policy without batches, such as auto"
+        )
     if when is not None and when not in deferral.BY_SERIES.values():
         return chosen
     suited = [name for name, own in deferral.BY_SERIES.items() if name in given and when in (None, own)]
-    max_delay_s = options.get("max_delay_s")
     if not (suited and isinstance(max_delay_s, Real) and 0 <= float(max_delay_s) < np.inf):
         needed = "supply, carbon or price" if when is None else when.__name__.removeprefix("for_")
         raise InputError(f"max_delay_s must be finite and zero or more, and needs a series of {needed}")

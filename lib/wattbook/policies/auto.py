@@ -1,42 +1,113 @@
-"""The default policy: efficient servers first, and among those, the one that the task keeps awake for least extra time.
+"""Our placement: efficient servers first, and among those, the one where the task adds the least idle energy.
 
-Aligning lifetimes follows Barbalho et al. (MLSys 2023). It trusts estimates, so it is dropped once the tasks
-that have finished show them to be poor.
+A task adds idle energy for as long as it outlasts a server's other tasks. The tasks that come next can share that
+time, so it counts for less on a server with more room. A burst of long tasks thus fills one fresh server, and not the
+gaps of many that would otherwise empty. Aligning lifetimes follows Barbalho et al. (MLSys 2023).
 """
 
 import numpy as np
 
 from wattbook.core.hardware import Record
-from wattbook.engines.event.indexes import AWAKE_BY_EFFICIENCY, WAIT, search
-from wattbook.engines.event.interface import State, efficient_first
-from wattbook.jit import jitable
+from wattbook.engines.event.indexes import (
+    AWAKE_BY_EFFICIENCY,
+    BY_EFFICIENCY,
+    WAIT,
+    place_after,
+    search,
+    search_with,
+)
+from wattbook.engines.event.interface import State, efficient_first, estimate_error, fits
+from wattbook.jit import inlined, jitable
 
+MAX_ERROR = 0.25
+BATCH_S = 10.0
 CANDIDATES = 16  # awake servers looked at, so that a choice costs the same in any cluster
-TRUSTED = 0.3  # the most that the shorter of estimate and duration may fall short of the longer, on average
-FULLNESS = 0.1  # the weight of a server's free share, beside the share of the task that outlasts the server
-MARGIN_S = 60.0  # added to both times, so that seconds between short tasks do not decide
+ROOMY = 0.75  # the free share of a server beside which no other is woken
+SHARERS = (
+    1 / 8
+)  # for each awake server, the share of one server's cores that the next tasks are expected to take
+MARGIN_S = 60.0  # added to the cost of waking, so that none is woken to gain a few seconds
+ORDERING = 0.01  # the share of a batch's time in which its tasks are let go, one after the other
 
 
 @jitable
-def auto(task: Record, servers: np.recarray, state: State) -> int:
-    """Among the awake servers that are as efficient as any with room, the one that stays busy for most of the task."""
+def auto(task: Record, servers: np.recarray, state: State, max_error: float = MAX_ERROR) -> int:
+    """Among the most efficient servers with room, the first that stays awake anyway, or else the cheapest to keep.
+
+    Parameters
+    ----------
+    max_error
+        While `wb.estimate_error` is above this, the estimates are not used, and this is `efficient-first`.
+    """
     best = efficient_first(task, servers, state)
-    tally = state.tally[0]
-    if best == WAIT or tally.misjudged > TRUSTED * tally.finished:
+    if best == WAIT or estimate_error(state) > max_error:
         return best
     inefficiency = servers[best].inefficiency
-    least = np.inf
-    place = 0
+    least = idle_cost(task, servers[best], state)
+    s = best
     for _ in range(CANDIDATES):
-        s = search(AWAKE_BY_EFFICIENCY, place, task, servers, state)
-        server = servers[s]
-        if s == WAIT or server.inefficiency > inefficiency:
+        if least == 0:
+            return best
+        s = search(AWAKE_BY_EFFICIENCY, place_after(AWAKE_BY_EFFICIENCY, s, state), task, servers, state)
+        if s == WAIT or servers[s].inefficiency > inefficiency:
             break
-        busy_s = max(server.busy_until - task.now, 0.0)
-        covered = (busy_s + MARGIN_S) / (task.estimate / server.speed + MARGIN_S)
-        cost = max(1 - covered, 0.0) + FULLNESS * server.free_cores / server.cores
+        cost = idle_cost(task, servers[s], state)
         if cost < least:
             best = s
             least = cost
-        place = state.orders[AWAKE_BY_EFFICIENCY, 1, s] + 1
+
+    # Two more are worth a look: where the last long task went, and one that is nearly or wholly empty.
+    for s in (state.tally[0].extended, roomy_server(task, servers[best], servers, state)):
+        if s != WAIT and fits(task, servers[s]) and servers[s].inefficiency <= inefficiency:
+            cost = idle_cost(task, servers[s], state)
+            if cost < least:
+                best = s
+                least = cost
     return best
+
+
+@inlined
+def idle_cost(task: Record, server: Record, state: State) -> float:
+    """The seconds for which the task would keep the server awake, over the share of it that could be used meanwhile."""
+    if server.planned:
+        return 0.0
+    added_s = task.estimate / server.speed
+    if not server.awake:
+        switching_s = (server.switch_on_j + server.switch_off_j) / max(server.idle_w, 1.0)
+        added_s += switching_s + server.boot_s + server.idle_timeout_s + MARGIN_S
+    elif server.tasks:
+        # Tasks that are overdue are expected to go on for as long again.
+        added_s -= abs(server.busy_until - task.now)
+    usable = min(server.free_cores / server.cores, SHARERS * state.tally[0].awake)
+    return max(added_s, 0.0) / max(usable, 1e-9)
+
+
+@jitable
+def roomy_server(task: Record, like: Record, servers: np.recarray, state: State) -> int:
+    """An awake server `like` this one that is nearly empty. Failing that a sleeping one, unless tasks are waiting."""
+    s = search_with(ROOMY * like.cores, AWAKE_BY_EFFICIENCY, 0, task, servers, state)
+    if task.waiting or (s != WAIT and servers[s].inefficiency <= like.inefficiency):
+        return s
+    return search_with(like.cores, BY_EFFICIENCY, 0, task, servers, state)
+
+
+@jitable
+def in_batches(task: Record, state: State, batch_s: float = BATCH_S, max_error: float = MAX_ERROR) -> float:
+    """Hold each task until its batch is over, and then let the longest go first, so that they choose their servers first.
+
+    Parameters
+    ----------
+    batch_s
+        The longest that a task is held, in seconds. Batches are counted from the first submission.
+    max_error
+        While `wb.estimate_error` is above this, the order would be wrong, so no task is held.
+    """
+    if not 0 <= batch_s < np.inf:
+        raise ValueError("batch_s must be finite and zero or more")
+    if task.asked or batch_s == 0 or estimate_error(state) > max_error:
+        return task.now
+    period_s = (1 - ORDERING) * batch_s
+    batch_end = (np.floor((task.now - state.origin) / period_s) + 1) * period_s
+    # From 0 for the longest task to 1 for the shortest, in steps that the seconds of a date can tell apart.
+    turn = np.rint(1e4 / (1 + np.log1p(task.estimate))) / 1e4
+    return state.origin + batch_end + turn * ORDERING * batch_s

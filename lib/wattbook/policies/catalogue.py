@@ -24,6 +24,7 @@ EVENT_HONOURS = frozenset(
 SLOT_HONOURS = frozenset(["release", "use", "usage", "awake", "compiled", *SLEEP_KEYS]) - {"boot_s"}
 DEADLINE_HONOURS = frozenset(["awake", "compiled"])
 ESTIMATE = frozenset(["estimate"])
+AUTO = {"max_error": auto.MAX_ERROR}
 WAKE = {"wake": eats.WAKE}
 SIX_HOURS = 21600.0
 
@@ -33,7 +34,7 @@ EVERY_LEVEL, TOP_LEVEL, BOTTOM_LEVEL = slice(None), slice(-1, None), slice(1)
 
 # The answers that can be added to any policy of the event engine by name, as in ``wb.policy("eats", how_many="pcpb")``.
 ANSWERS: dict[str, dict[str, Callable]] = {
-    "when": dict(deferral.BY_SERIES),
+    "when": {**deferral.BY_SERIES, "batch": auto.in_batches},
     "how_fast": {"deadline": deadlines.to_deadline, "level": levels.at_level},
     "how_many": {"pcpb": monitoring.by_loss, "autoscale": monitoring.autoscale},
 }
@@ -90,7 +91,16 @@ def _predicting_wind(
 
 
 _RECORDS = [
-    _event("auto", auto.auto, reads=ESTIMATE),
+    _event("auto", auto.auto, settings=AUTO, reads=ESTIMATE),
+    Policy(
+        "auto-batch",
+        "event",
+        EVENT_HONOURS,
+        {"choose": auto.auto, "when": auto.in_batches},
+        base="auto-batch",
+        settings=AUTO | {"batch_s": auto.BATCH_S},
+        reads=ESTIMATE,
+    ),
     _event("first-fit", interface.first_fit),
     _event("best-fit", classic.best_fit),
     _event("round-robin", classic.round_robin),

@@ -39,7 +39,8 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
         What results call it. By default the name shows what was changed.
     when
         ``when(task, state)`` returns a time, and up to ``task.now`` means now. The task waits outside the queue and is
-        asked about again at that time, up to ``task.latest``. Built in: ``"supply"``, ``"carbon"`` and ``"price"``.
+        asked about again at that time, up to ``task.latest``. Built in: ``"supply"``, ``"carbon"``, ``"price"``
+        and ``"batch"``.
     how_fast
         ``how_fast(task, server, state)`` returns a share of the server's top speed. It is raised to the next of the
         server's levels, for the task's whole run. Built in: ``"deadline"``.

@@ -80,6 +80,8 @@ class Simulation:
         servers, state = interface.prepare(hardware, list(policy.numbers().values()), origin)
         state.tally["arguments"] = compiling.arguments_of(policy)
         self.tasks, may_use = preparing.columns(tasks, cluster, queue, seed, max_delay_s)
+        if "estimate" in tasks and (self.tasks.estimate != self.tasks.duration).any():
+            state.tally["doubt"] = interface.DOUBT
         self.asked_for = placement.requests(tasks, cluster)
         rows = int(self.tasks.parts.sum())
         workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")

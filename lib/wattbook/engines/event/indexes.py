@@ -54,11 +54,16 @@ def _pools(pool: np.ndarray, orders: np.ndarray, leaves: int) -> np.ndarray:
 @inlined
 def search(index: int, start: int, task: Record, servers: np.recarray, state: Any) -> int:
     """The first server with room in an index, from place `start` on, or `WAIT`."""
+    return search_with(task.cores, index, start, task, servers, state)
+
+
+@inlined
+def search_with(cores: float, index: int, start: int, task: Record, servers: np.recarray, state: Any) -> int:
+    """The same among the servers that have at least so many free `cores`."""
     if not state.tally[0].indexes >> index & 1:
         _build(index, state.tally[0].second, servers, state.trees, state.orders)
         state.tally[0].indexes |= 1 << index
     trees = state.trees
-    cores = task.cores
     second = task.request[state.tally[0].second]
     leaves = trees.shape[1] // 2
     node = 0 if start >= len(servers) else leaves + start if start else 1
@@ -79,6 +84,12 @@ def search(index: int, start: int, task: Record, servers: np.recarray, state: An
             _lower(trees, index, node)
         node = node + 1 if node > 1 else 0
     return WAIT
+
+
+@inlined
+def place_after(index: int, s: int, state: Any) -> int:
+    """Where to go on with a search that found server `s`."""
+    return state.orders[index, 1, s] + 1
 
 
 @inlined

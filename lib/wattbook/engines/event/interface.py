@@ -25,6 +25,7 @@ from wattbook.forecast.signals import NO_SIGNAL
 from wattbook.jit import inlined, inlined_array, jitable
 
 NO_ANSWER = -(2**40)  # stands for None from `choose`
+DOUBT = 100  # see `estimate_error`
 MODULE = record_type(
     dict.fromkeys(["tag", "cores", "busy_cores", "power_w"], float)
     | dict.fromkeys(["pick", "awake", "first_group", "stop_group"], int)
@@ -34,12 +35,13 @@ GROUP = record_type({"first": int, "spare": int})
 SLOT = record_type({"deferrable": float, "urgent": float})  # mean cores or GPUs that are booked
 MAX_CALENDAR_ROWS = 64  # two for the cluster, and two for each of its first 31 partitions
 NO_CALENDAR = np.zeros((0, 0), SLOT).view(np.recarray)
-# `second` is the resource that the indexes keep beside cores. `empty_w` to `gpu_w`, `slot`, and for each of its rows
-# `bookable` and `usual_urgent`, belong to the calendar in `booking`.
+# `extended` is the server whose `busy_until` was last put off, and `second` the resource that the indexes keep beside
+# cores. `empty_w` to `gpu_w`, `slot`, and for each of its rows `bookable` and `usual_urgent`, belong to the calendar.
 TALLY = record_type(
-    dict.fromkeys(["finished", "misjudged", "empty_w", "full_w", "gpu_w"], float)
+    dict.fromkeys(["finished", "misjudged", "doubt", "empty_w", "full_w", "gpu_w"], float)
     | dict.fromkeys(["awake", "indexes", "second", "slot"], int),
     [
+        ("extended", "i8"),
         ("arguments", "f8", (4, MAX_PARAMETERS)),
         ("bookable", "f8", MAX_CALENDAR_ROWS),
         ("usual_urgent", "f8", MAX_CALENDAR_ROWS),
@@ -145,6 +147,17 @@ def fits(task: Record, server: Record) -> bool:
 def awake_servers(state: State) -> np.ndarray:
     """The numbers of the servers that are awake or booting, in no particular order."""
     return state.awake[: state.tally[0].awake]
+
+
+@inlined
+def estimate_error(state: State) -> float:
+    """How poor the estimates of finished tasks were, from 0 to 1.
+
+    It is the mean share by which the shorter of estimate and duration fell short of the longer. Estimates must earn
+    trust, so the mean starts with 100 tasks that were wholly wrong, unless the estimates are the true durations.
+    """
+    tally = state.tally[0]
+    return (tally.misjudged + tally.doubt) / max(tally.finished + tally.doubt, 1.0)
 
 
 @inlined

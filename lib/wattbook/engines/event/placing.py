@@ -186,7 +186,9 @@ def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> 
     books.wait[t] = begin - tasks.submit[t]
     for part in range(offer.parts):
         s = books.chosen[part]
-        fleet.servers[s].busy_until = max(fleet.servers[s].busy_until, expected_end)
+        if expected_end > fleet.servers[s].busy_until:
+            fleet.servers[s].busy_until = expected_end
+            fleet.state.tally[0].extended = s
         row = progress.rows
         progress.rows += 1
         books.task[row] = t

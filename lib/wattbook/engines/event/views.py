@@ -88,6 +88,8 @@ class Server:
         Whether it is awake or booting, and if so from when it can run tasks.
     open
         False while `how_many` or a pattern keeps it from taking tasks.
+    planned
+        Whether `awake` or `how_many` keeps it awake even when it is empty.
     busy_until
         When its tasks are expected to have ended, going by estimates. It is -inf when empty.
     boot_s, idle_timeout_s, switch_on_j, switch_off_j
@@ -107,6 +109,7 @@ class Server:
     tasks: int
     awake: bool
     open: bool
+    planned: bool
 
 
 class Tick:
@@ -154,7 +157,6 @@ class Tick:
 # run at lower levels, and `gpu_relief` likewise.
 # `slot` is its place in the list of awake servers, and `stint` the row of its present waking.
 _KEPT = {
-    "planned": bool,
     "timed": bool,
     "group": int,
     "slot": int,
