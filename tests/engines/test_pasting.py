@@ -62,7 +62,10 @@ def test_a_changed_line_changes_the_result():
 
 
 def test_an_answer_is_shown_by_its_name_and_a_users_function_is_not():
-    assert pasted(wb.source("autoscale").replace("hold: float = 10", "hold: float = 7")).settings["hold"] == 7
+    assert (
+        pasted(wb.source("autoscale").replace("safety: float = 5", "safety: float = 7")).settings["safety"]
+        == 7
+    )
     with pytest.raises(wb.InputError, match="built-in policies"):
         wb.source(lambda task, servers, state: 0)
 

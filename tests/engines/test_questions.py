@@ -205,8 +205,6 @@ def test_scaling_by_the_loss_formula_loses_about_its_target():
 @pytest.mark.parametrize("load", [0, 0.3, 7, 950.5])
 def test_the_live_rules_agree_with_the_planned_ones(load):
     assert monitoring.fewest_for_loss(load, 0.01) == wb.queueing.fewest_servers(load, 0.01)
-    values = np.random.default_rng(0).integers(0, 5, int(load) % 60 + 1)
-    assert monitoring.median(values) == np.median(values)
 
 
 def test_the_baseline_leaves_out_every_answer_and_options_go_to_the_rows_that_take_them():
@@ -247,17 +245,17 @@ def test_a_fault_is_named(answers, options, message, compiled):
         wb.simulate(jobs((0, 9, 1)), servers(levels=LEVELS), policy, compiled=compiled, **options)
 
 
-def with_margin(task, server, state, margin=1.2):
-    return margin / 2
+def with_margin(task, server, state, safety=1.2):
+    return safety / 2
 
 
 def test_a_setting_takes_the_default_of_its_own_function_however_the_policy_is_built():
     scaled = wb.policy("first-fit", how_many="autoscale")
-    with pytest.raises(wb.PolicyError, match="share the setting margin"):
+    with pytest.raises(wb.PolicyError, match="share the setting safety"):
         wb.policy(scaled, how_fast=with_margin)
-    assert wb.policy(scaled, how_fast=with_margin, margin=3).settings["margin"] == 3
+    assert wb.policy(scaled, how_fast=with_margin, safety=3).settings["safety"] == 3
     slowed = wb.policy("first-fit", how_fast=with_margin)
-    assert wb.policy(slowed, how_fast=lambda task, server, state, margin=2: 1).settings == {"margin": 2}
+    assert wb.policy(slowed, how_fast=lambda task, server, state, safety=2: 1).settings == {"safety": 2}
     assert wb.policy("tech-1", choose=lambda task, servers, state, wake=1: 0).settings == {"wake": "table"}
 
 

@@ -5,12 +5,16 @@ import numpy as np
 from wattbook.core.hardware import Record
 from wattbook.engines.event.interface import State, servers_for
 from wattbook.jit import inlined
+from wattbook.policies.headroom import load_to_keep
 
 MAX_HISTORY = 24
-USUAL_TICKS = 60  # ticks over which `autoscale` takes the usual load
 # Where `by_loss` keeps its numbers in ``tick.notes``.
 NEXT_LOOK, LOAD_SUM, LOAD_COUNT, FORECAST, JOB_CORES, ERRORS = range(6)
 SHORTFALLS = ERRORS + MAX_HISTORY
+# Where `autoscale` keeps its own. From MEMORY on they belong to `load_to_keep`, with room for MAX_AHEAD steps.
+TICKS_PER_STEP, AHEAD, PLANNED_CORES, MET_CAP, MEMORY = range(5)
+MAX_AHEAD = 50
+GROWTH_UNDER_CAP = 1.05  # a tick, since servers that stand idle would take the power that tasks wait for
 
 
 @inlined
@@ -27,33 +31,6 @@ def mean(values: np.ndarray) -> float:
     for value in values:
         total += value
     return total / len(values)
-
-
-@inlined
-def median(values: np.ndarray) -> float:
-    """Found by counting, since a built-in policy makes no arrays."""
-    middle = (len(values) - 1) / 2
-    return (_at_rank(values, int(middle)) + _at_rank(values, int(middle + 0.5))) / 2
-
-
-@inlined
-def _at_rank(values: np.ndarray, rank: int) -> float:
-    """The value that would have this place if they were sorted. Each one tried rules out those beyond it."""
-    too_low = -np.inf
-    too_high = np.inf
-    for value in values:
-        if too_low < value < too_high:
-            below = up_to = 0
-            for other in values:
-                below += int(other < value)
-                up_to += int(other <= value)
-            if below <= rank < up_to:
-                return value
-            if below > rank:
-                too_high = value
-            else:
-                too_low = value
-    return np.nan
 
 
 @inlined
@@ -74,15 +51,6 @@ def monitoring_interval(interval: float, gain: float, shortfall: float) -> float
 
 
 @inlined
-def load_to_keep(seen: np.ndarray, hold: int, margin: float, floor: float) -> float:
-    """The highest of the last `hold` loads, or `floor` times the median of the last 60, plus a `margin`."""
-    highest = floor * median(seen[-USUAL_TICKS:])
-    for load in seen[-hold:]:
-        highest = max(highest, load)
-    return highest * (1 + margin)
-
-
-@inlined
 def fewest_for_loss(load: float, loss: float) -> int:
     """Eqs. 10-11 with no waiting room: the fewest servers that lose at most this share, by Erlang's recursion."""
     count = 1
@@ -94,10 +62,24 @@ def fewest_for_loss(load: float, loss: float) -> int:
 
 
 @inlined
-def offered_cores(tick: Record) -> float:
-    """The cores that tasks hold or wait for, scaled up by the share of the arrivals that were rejected."""
+def with_rejected(cores: float, tick: Record) -> float:
+    """So many cores, scaled up by the share of the arrivals that were rejected."""
     admitted = max(tick.arrivals - tick.rejected, 1)
-    return (tick.busy_cores + tick.waiting_cores) * max(tick.arrivals / admitted, 1.0)
+    return cores * max(tick.arrivals / admitted, 1.0)
+
+
+@inlined
+def offered_cores(tick: Record) -> float:
+    """The cores that tasks hold or wait for, and that the rejected ones would."""
+    return with_rejected(tick.busy_cores + tick.waiting_cores, tick)
+
+
+@inlined
+def longest_boot_s(servers: np.recarray) -> float:
+    longest = 0.0
+    for server in servers:
+        longest = max(longest, server.boot_s)
+    return longest
 
 
 @inlined
@@ -159,27 +141,36 @@ def by_loss(
 
 
 @inlined
-def autoscale(
-    tick: Record,
-    servers: np.recarray,
-    state: State,
-    hold: float = 10,
-    margin: float = 0.1,
-    floor: float = 0.8,
-) -> int:
-    """Ours: enough servers for `load_to_keep`, which rises at once and falls slowly.
+def autoscale(tick: Record, servers: np.recarray, state: State, safety: float = 5.0) -> int:
+    """Ours: enough servers for the load that is forecast one boot ahead, with a margin, and for the tasks that wait.
+
+    The forecast and its margin are those of `load_to_keep`, which takes a step about once a minute, or at every tick
+    if ticks are further apart. The queue is heeded at every tick. It stays out of the forecast, so that a burst which
+    has been served is soon forgotten. While tasks wait for the power cap, the spare servers are halved at each tick,
+    and servers are then added only slowly until there are enough again.
 
     Parameters
     ----------
-    hold
-        For how many ticks a peak of the load is remembered.
-    margin
-        The share to add to the load.
-    floor
-        The share of the median load of the last 60 ticks that is always kept.
+    safety
+        The margin, in mean errors of the forecast. It must also cover the load's random swings from tick to tick.
     """
-    if not (1 <= hold <= USUAL_TICKS and margin >= 0 and floor >= 0):
-        raise ValueError("hold must be from 1 to 60 ticks, and margin and floor zero or more")
-    remember(tick.notes[:USUAL_TICKS], offered_cores(tick))
-    seen = tick.notes[max(USUAL_TICKS - 1 - tick.number, 0) : USUAL_TICKS]
-    return enough_for(load_to_keep(seen, int(hold), margin, floor), tick, servers, state)
+    if not 0 <= safety < np.inf:
+        raise ValueError("safety must be a finite number, zero or more")
+    notes = tick.notes
+    if tick.number == 0:
+        boot_s = longest_boot_s(servers)
+        notes[TICKS_PER_STEP] = np.ceil(max(60.0, boot_s / (MAX_AHEAD - 1)) / tick.step_s)
+        notes[AHEAD] = np.ceil(boot_s / (notes[TICKS_PER_STEP] * tick.step_s)) + 1
+    elif tick.number % notes[TICKS_PER_STEP] == 0:
+        load = with_rejected(tick.busy_cores, tick)
+        step_min = notes[TICKS_PER_STEP] * tick.step_s / 60
+        notes[PLANNED_CORES] = load_to_keep(load, notes[MEMORY:], int(notes[AHEAD]), safety, step_min)
+    cores = max(notes[PLANNED_CORES], tick.busy_cores) + tick.waiting_cores
+    count = enough_for(cores, tick, servers, state)
+    if tick.capped:
+        notes[MET_CAP] = True
+        in_use = max(servers_for(tick.busy_cores, servers, state), 1)
+        return min(count, (in_use + count) // 2)
+    if not tick.waiting and count <= tick.wanted:
+        notes[MET_CAP] = False
+    return min(count, int(GROWTH_UNDER_CAP * tick.wanted) + 1) if notes[MET_CAP] else count

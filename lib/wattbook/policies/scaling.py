@@ -9,8 +9,11 @@ from wattbook import queueing
 from wattbook.core.cluster import Cluster
 from wattbook.errors import InputError, unknown
 from wattbook.jit import kernel
-from wattbook.policies.monitoring import load_to_keep, mean, monitoring_interval, update_correction
+from wattbook.policies.headroom import FORECASTS, load_to_keep
+from wattbook.policies.monitoring import mean, monitoring_interval, update_correction
 from wattbook.power import Numbers
+
+SAFETY = 2.5  # the default margin of `autoscale`, in mean errors
 
 
 def rank(cluster: Cluster) -> pd.DataFrame:
@@ -162,28 +165,79 @@ def _adjust(
 
 
 def autoscale(
-    load: Numbers, boot: int = 2, hold: int = 10, margin: float = 0.1, floor: float = 0.8
+    load: Numbers,
+    boot: int = 2,
+    hold: int | None = None,
+    margin: float | None = None,
+    floor: float | None = None,
+    *,
+    safety: float | None = None,
 ) -> np.ndarray:
     """The load to have ready in each step, decided `boot` steps earlier from the steps then complete.
 
-    It is the highest load of the last `hold` steps plus a `margin` in proportion. It stays above `floor` times
-    the last hour's median, since traffic returns at once after an outage. Pass it to `nodes_needed`, with whole
-    jobs as the servers where jobs take several cores. The defaults were chosen on May 1998 of the World Cup
-    trace, with generated crowds laid over it, since that month has none.
+    It is a forecast plus a margin from that forecast's own recent errors, by `headroom.load_to_keep`. Giving any of
+    `hold`, `margin` and `floor` chooses a fixed margin instead, over the recent peak. The plain rule of the last step
+    plus 15 % is ``autoscale(load, hold=1, margin=0.15, floor=0)``.
+
+    Parameters
+    ----------
+    load
+        The load in each step, in any unit, such as erlangs. The rule is made for steps of a minute.
+    boot
+        How many whole steps a node takes to boot.
+    hold
+        For a fixed margin: the peak is that of so many steps, by default 10.
+    margin
+        For a fixed margin: the share to add to the peak, by default 0.1.
+    floor
+        For a fixed margin: the peak counts as at least this share of the last 60 steps' median, by default 0.8.
+    safety
+        The margin in mean errors of the forecast, by default 2.5. More of it loses fewer requests for more energy.
+
+    Returns
+    -------
+    A load for each step, in the unit of `load`. The first ``boot + 1`` steps go by the very first load. Pass it to
+    `nodes_needed`, which adds the room for random arrivals, with whole jobs as the servers where jobs take several cores.
     """
     seen = np.array(load, float)
-    if seen.ndim != 1 or not np.isfinite(seen).all() or hold < 1 or boot < 0:
-        raise InputError("load must be a finite number for each step, hold 1 or more, and boot zero or more")
-    return _autoscale(seen, int(boot), int(hold), float(margin), float(floor))
+    if seen.ndim != 1 or not np.isfinite(seen).all() or (seen < 0).any():
+        raise InputError("load must be a finite number, zero or more, for each step")
+    if not (boot >= 0 and boot % 1 == 0):
+        raise InputError(f"boot must be a whole number of steps, zero or more, not {boot}")
+    ahead = int(boot) + 1
+    given = {"hold": hold, "margin": margin, "floor": floor}
+    fixed = {name: value for name, value in given.items() if value is not None}
+    if fixed and safety is not None:
+        raise InputError(f"safety does not apply to a fixed margin: leave out it or {', '.join(fixed)}")
+    if fixed:
+        answers = _with_fixed_margin(seen, **fixed)
+    elif safety is None or 0 <= safety < np.inf:
+        answers = _with_learnt_margin(seen, ahead, SAFETY if safety is None else float(safety))
+    else:
+        raise InputError(f"safety must be a finite number, zero or more, not {safety}")
+    last_complete = np.maximum(np.arange(len(seen)) - ahead, 0)
+    return answers[last_complete]
+
+
+def _with_fixed_margin(
+    load: np.ndarray, hold: float = 10, margin: float = 0.1, floor: float = 0.8
+) -> np.ndarray:
+    if not (hold >= 1 and hold % 1 == 0 and np.isfinite(margin + floor)):
+        raise InputError("hold must be a whole number of steps, 1 or more, and margin and floor finite")
+    peak = pd.Series(load).rolling(int(hold), min_periods=1).max().to_numpy()
+    if floor:
+        usual = pd.Series(load).rolling(60, min_periods=1).median().to_numpy()
+        peak = np.maximum(peak, floor * usual)
+    return peak * (1 + margin)
 
 
 @kernel
-def _autoscale(load: np.ndarray, boot: int, hold: int, margin: float, floor: float) -> np.ndarray:
-    ready = np.empty(len(load))
+def _with_learnt_margin(load: np.ndarray, ahead: int, safety: float) -> np.ndarray:
+    memory = np.zeros(FORECASTS + ahead)
+    answers = np.empty(len(load))
     for step in range(len(load)):
-        complete = max(step - boot, 1)  # the first steps go by the very first load
-        ready[step] = load_to_keep(load[:complete], hold, margin, floor)
-    return ready
+        answers[step] = load_to_keep(load[step], memory, ahead, safety, 1.0)
+    return answers
 
 
 def paid_nodes(nodes: Numbers, boot: int = 2) -> np.ndarray:
