@@ -23,7 +23,7 @@ from wattbook.jit import inlined
 NAMES = ["waiting", "overdue", "rejected", "unfinished"]
 WAITING, OVERDUE, REJECTED, UNFINISHED = range(4)
 # The defaults for an hour of waiting, as multiples of what the same cores cost in an hour of running.
-WAITING_SHARE = 0.01
+WAITING_SHARE = 0.002
 OVERDUE_SHARE = 2.0
 LOSS_FACTOR = 2.0  # by default, losing work costs so many times the most that doing it could
 
