@@ -177,7 +177,7 @@ def _labels(plans: list[dict[str, Any]]) -> list[str]:
     labels = []
     for name, plan in zip(names, plans, strict=True):
         own = {key: value for key, value in plan.items() if isinstance(value, str | int | float)}
-        shown = {**getattr(plan["policy"], "settings", {}), **own}
+        shown = naming.chosen_settings(plan["policy"]) | own if isinstance(plan["policy"], Policy) else own
         labels.append(naming.with_settings_shown(name, shown) if names.count(name) > 1 else name)
     seen: Counter[str] = Counter()
     for place, label in enumerate(labels):

@@ -20,7 +20,7 @@ CARBON = pd.Series(100.0, 3600 * np.arange(9))
 @pytest.mark.parametrize("record", [p for p in POLICIES.values() if p.engine == "event"], ids=repr)
 def test_a_record_says_what_its_function_reads_and_takes(record):
     assert bool(record.reads) == bool(inspecting.fields_read(record.choose) & {"estimate", "busy_until"})
-    assert record.parameters("choose") == record.numbers()
+    assert record.defaults() == record.numbers()
 
 
 def by_place(task, servers, state):

@@ -232,6 +232,12 @@ def _describe(record: Policy) -> str:
     return " + ".join([first, *map(_name_of, added)])
 
 
+def chosen_settings(record: Policy) -> dict[str, Any]:
+    """A policy's settings, less those that are as its built-in has them."""
+    usual = POLICIES[record.base].settings if record.base else {}
+    return {name: value for name, value in record.settings.items() if (name, value) not in usual.items()}
+
+
 def with_settings_shown(name: str, settings: Mapping[str, Any]) -> str:
     """A label such as ``tech-1 (wake=table)``."""
     shown = ", ".join(f"{setting}={value}" for setting, value in settings.items())
