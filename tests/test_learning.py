@@ -311,6 +311,7 @@ def test_odd_actions_are_refused_and_change_nothing_or_count_as_the_nearer_end()
         ({"contrl_s": 60}, "did you mean 'control_s'"),
         ({"penalties": {"wait": 1}}, "did you mean 'waiting'"),
         ({"penalties": {"waiting": -1}}, "waiting"),
+        ({"seed": None}, "seed"),
         ({"start_at": []}, "start_at"),
         ({"carbon": wave(1, 2), "start_at": [START, START + 66 * HOUR]}, "overtime_s.*covers"),
         ({"forecast": {"carbon": wave(1, 2)}}, "forecast"),

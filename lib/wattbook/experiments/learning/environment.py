@@ -79,6 +79,8 @@ class DataCentre(gymnasium.Env):
         _check(placing, objective, options)
         check_seconds("max_delay_s", max_delay_s)
         check_seconds("overtime_s", overtime_s)
+        if not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise InputError(f"seed must be a whole number, zero or more, not {seed!r:.60}")
         self._cluster = read_cluster(cluster)
         self._objective = objective
         self._timezone = timezone
