@@ -37,7 +37,9 @@ def _series(name: str, about: str) -> Any:
     help="Repeat to compare.  [default: auto]",
 )
 @click.option(
-    "--when", metavar="NAME|FILE.py:FUNCTION", help="When tasks may start: supply, carbon, price or yours."
+    "--when",
+    metavar="NAME|FILE.py:FUNCTION",
+    help="When tasks may start: supply, carbon, price, batch or yours.",
 )
 @click.option(
     "--how-fast", metavar="NAME|FILE.py:FUNCTION", help="How fast they run: deadline, level or yours."
