@@ -32,6 +32,7 @@ from .engines.event.interface import starts_at as starts_at
 from .engines.event.views import Server as Server
 from .engines.event.views import Task as Task
 from .engines.event.views import Tick as Tick
+from .engines.slot.interface import ending_within as ending_within
 from .engines.slot.interface import fits_throughout as fits_throughout
 from .engines.slot.interface import next_with_room as next_with_room
 from .errors import InputError as InputError
@@ -48,6 +49,8 @@ from .evaluation.savings import interval as interval
 from .evaluation.savings import intervals as intervals
 from .evaluation.savings import paired as paired
 from .evaluation.shifting import shifting_bound as shifting_bound
+from .evaluation.shifting_gap import repacked_grid_kwh as repacked_grid_kwh
+from .evaluation.shifting_gap import whole_task_bound as whole_task_bound
 from .experiments.studies import study as study
 from .experiments.sweeping import sweep as sweep
 from .forecast.signals import expected as expected

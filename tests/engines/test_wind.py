@@ -10,6 +10,7 @@ from hypothesis import given
 import wattbook as wb
 from cases import jobs, seeds
 from wattbook.core.site import Surroundings
+from wattbook.engines.slot.interface import LATER
 from wattbook.evaluation import metering
 from wattbook.evaluation.loads import loads as in_chunks
 
@@ -41,14 +42,12 @@ def simple(tasks, supply, method, hold_low=True, count_new=True):
     """Section 3 with dicts and full scans. Returns each task's machine and slot, and the load."""
     load, believed, runs, rows = defaultdict(float), defaultdict(float), {}, list(tasks.itertuples())
     machines, green = range(SIZE), [int(watts // 1000) for watts in supply.repeat(2)]
-    aligned = method == "align-wind"
     for now in range(1000):
         waiting = [t for t in rows if t.Index not in runs and t.submit <= 300 * now]
-        for task in sorted(waiting, key=lambda t: (-t.latency, t.submit, -t.duration * aligned)):
+        for task in sorted(waiting, key=lambda t: (-t.latency, t.submit)):
             running = [(rows[n], m, at) for n, (m, at) in runs.items() if now < at + len(rows[n].usage)]
             limit, slots = SIZE, task.estimate // 300
-            held = task.latency == 0 and now < len(green)
-            held &= method == "cp-a" or (aligned and 300 * now < task.submit + 21600)
+            held = task.latency == 0 and now < len(green) and method == "cp-a"
             awake = len({m for _, m, _ in running})
             if held:
                 limit = min(*green[now : now + min(len(task.usage), 36)], SIZE)
@@ -58,7 +57,6 @@ def simple(tasks, supply, method, hold_low=True, count_new=True):
                     until = now + len(task.usage)
                     high = {m for t, m, at in running if t.latency == 2 and at + len(t.usage) >= until}
                     limit = max(limit, len(high))
-                limit = SIZE if aligned and limit else limit
             if method != "n-cp-a":
                 room = [
                     m
@@ -92,12 +90,6 @@ def simple(tasks, supply, method, hold_low=True, count_new=True):
                     if seen[m] + need <= 0.8 and all(believed[m, now + i] + need <= 1 for i in range(slots))
                 ]
                 room = room or [expected.index(min(expected))] * (task.latency == 2)
-            if aligned:
-                ends = [
-                    max([now] + [at + len(t.usage) for t, on, at in running if on == m]) for m in machines
-                ]
-                room = [m for m in room if ends[m] > now or not held]
-                room.sort(key=lambda m: max(now + len(task.usage) - ends[m], 0))
             if room:
                 runs[task.Index] = room[0], now
                 for i, use in enumerate(task.usage):
@@ -107,6 +99,44 @@ def simple(tasks, supply, method, hold_low=True, count_new=True):
     return runs, [use for use in load.values() if use]
 
 
+def simple_align_wind(tasks, green, size):
+    """Each task's machine and slot, by sorting all machines for every task."""
+    load = defaultdict(float)
+    ends = [0] * size
+    runs = {}
+
+    def turn(task):
+        return -task.latency, -(len(task.usage) ** 2).bit_length(), task.submit, -len(task.usage)
+
+    in_turn = sorted(tasks.itertuples(), key=turn)
+    for now in range(5000):
+        for task in [t for t in in_turn if t.Index not in runs and t.submit <= 300 * now]:
+            end = now + len(task.usage)
+            awake = sum(own > now for own in ends)
+            is_windy = min(green[now : min(end, now + 24)], default=0) >= min(awake * 11 // 10 + 1, size)
+            if task.latency == 0 and now < min(task.submit / 300 + 72, len(green)) and not is_windy:
+                continue
+            room = [
+                m
+                for m in range(size)
+                if all(load[m, at] + use <= 1 for at, use in enumerate(task.usage, now))
+            ]
+            if is_windy and len(task.usage) < 72 and awake < size:
+                room = [m for m in room if ends[m] < now + 144]
+            outlasting = [m for m in room if ends[m] >= end]
+            if not room:
+                continue
+            latest = max(room, key=lambda m: (ends[m], -m))
+            chosen = min(outlasting, key=lambda m: (ends[m], -m), default=latest)
+            runs[task.Index] = chosen, now
+            ends[chosen] = max(ends[chosen], end)
+            for at, use in enumerate(task.usage, now):
+                load[chosen, at] += use
+        if len(runs) == len(tasks):
+            break
+    return runs
+
+
 def decisions(run):
     return {row.task: (row.server, row.start / 300) for row in run.schedule.placements.itertuples()}
 
@@ -114,7 +144,7 @@ def decisions(run):
 @pytest.mark.parametrize(
     ("method", "settings"),
     [
-        *((method, {}) for method in ["cb", "cp-a", "n-cp-a", "align-wind"]),
+        *((method, {}) for method in ["cb", "cp-a", "n-cp-a"]),
         ("cp-a", {"hold_low": False}),
         ("n-cp-a", {"hold_low": False, "count_new": False}),
     ],
@@ -136,6 +166,57 @@ def test_agrees_with_a_simple_implementation(method, settings, seed):
         wb.audit(replace(run.schedule, overbooks=False), tasks, CLUSTER)
     )
     assert method == "n-cp-a" or max(loads) <= 1
+
+
+@pytest.mark.parametrize("size", [4, 24])
+@given(seeds)
+def test_align_wind_agrees_with_a_simple_implementation(size, seed):
+    tasks, supply = small_case(seed)
+    supply = supply * size / SIZE
+    tasks["usage"] = [own * 4 if len(own) == 45 else own for own in tasks.usage]
+    tasks["duration"] = 300 * tasks.usage.map(len)
+    cluster = CLUSTER.resized(size)
+    run = wb.simulate(tasks, cluster, "align-wind", supply=supply)
+    assert decisions(run) == simple_align_wind(tasks, list(supply.repeat(2) // 1000), size)
+    assert wb.audit(run.schedule, tasks, cluster) == []
+
+
+@pytest.mark.parametrize(("watts", "machines"), [(5000, 2), (0, 1)])
+def test_align_wind_keeps_short_tasks_off_a_lasting_machine_only_in_wind(watts, machines):
+    tasks = jobs((0, 60_000, 0.5), (300, 600, 0.1), latency=2)
+    supply = pd.Series(watts, 600 * np.arange(200))
+    run = wb.simulate(tasks, CLUSTER, "align-wind", supply=supply)
+    assert run.schedule.placements.server.nunique() == machines
+
+
+def test_only_a_clairvoyant_policy_sees_when_machines_end():
+    def peeking(task, machines, state):
+        return wb.ending_within(1, machines, state) - 1
+
+    tasks, supply = small_case(0)
+    with pytest.raises(wb.PolicyError, match="only a clairvoyant"):
+        wb.simulate(tasks, CLUSTER, wb.policy("n-cp-a", choose=peeking), supply=supply, compiled=False)
+
+
+def test_a_task_put_off_until_later_sees_the_squares_of_the_others():
+    seen = []
+
+    def first_goes_last(task, machines, state):
+        if task.number == 1 and not task.again:
+            return LATER
+        seen.append((task.number, machines[0].measured_squares, machines[0].expected_squares))
+        return 0
+
+    tasks = jobs((0, 900, 0.5), (300, 300, 0.125), (300, 300, 0.25), latency=2)
+    wb.simulate(tasks, CLUSTER, wb.policy("cb", choose=first_goes_last), compiled=False)
+    assert seen == [(0, 0, 0), (2, 0.25, 0), (1, 0.25, 0.0625)]
+
+
+def test_follow_wind_leaves_a_margin_on_a_prediction_until_it_is_measured():
+    calm = pd.Series(0, 600 * np.arange(10))
+    tasks = jobs((0, 900, 0.3), (0, 300, 0.3), (300, 300, 0.3), latency=2, use_estimate=0.3)
+    run = wb.simulate(tasks, CLUSTER, "follow-wind", supply=calm)
+    assert list(run.schedule.placements.server) == [0, 1, 0]
 
 
 @pytest.mark.parametrize("method", ["cp-a", "n-cp-a", "follow-wind", "align-wind"])

@@ -148,8 +148,8 @@ _RECORDS = [
     _predicting_wind(
         "follow-wind",
         wind.follow_wind,
-        wind.room_within_margin,
-        wind.by_arrival,
+        wind.room_below_fill,
+        wind.by_class,
         ["use_estimate"],
         max_delay_s=SIX_HOURS,
     ),

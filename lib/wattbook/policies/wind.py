@@ -9,10 +9,10 @@ from wattbook.core.hardware import Record
 from wattbook.engines.slot.interface import (
     AHEAD,
     HIGH,
-    LATER,
     WAIT,
     WAIT_ALL,
     State,
+    ending_within,
     fits_throughout,
     high_machines,
     least_used,
@@ -20,10 +20,13 @@ from wattbook.engines.slot.interface import (
 )
 from wattbook.jit import inlined
 
-# follow-wind's constants were chosen on generated tasks under the wind of May 2014.
-SIGMAS = 3.0  # standard deviations of use that a machine keeps free
-SKEW = 1.5  # a new task's expected use, and its standard deviation, as multiples of its predicted use
-WANDER = 0.4  # a measured task's standard deviation, as a share of its use in the slot before
+# The constants of our two policies were chosen on generated tasks under the wind of 2014.
+SPARE = 1.1  # the wind suffices if it could run more than this multiple of the machines that are awake
+STEADY = 24  # slots for which it must suffice: two hours
+SHORT = 72  # a task of fewer slots is short: six hours
+LONG = 144  # a machine that is busy for so many slots is kept for tasks that are not short
+FILL = 0.85  # the share of a machine that follow-wind fills
+CAUTION = 1.5  # what it expects of a new task, as a multiple of the predicted use
 
 
 def by_class(latency: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -35,13 +38,10 @@ def by_class(latency: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def by_class_and_length(latency: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A queue for each class, with the longest of each slot's tasks first."""
-    return HIGH - latency, slots.max(initial=0) - slots
-
-
-def by_arrival(latency: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One queue, with the highest class of each slot's tasks first."""
-    return np.zeros_like(latency), HIGH - latency
+    """The classes in turn, and in each a queue for every factor of √2 in length, longest first."""
+    grade = np.log2(slots.clip(1) ** 2).astype(np.int64)
+    top = grade.max(initial=0)
+    return (HIGH - latency) * (top + 1) + top - grade, slots.max(initial=0) - slots
 
 
 @inlined
@@ -118,57 +118,46 @@ def n_cp_a(
 
 @inlined
 def align_wind(task: Record, machines: np.recarray, state: State) -> int:
-    """Ours: as CP-A, but on the first machine that is busy until the task ends, or else the one that is busy longest.
+    """Ours: on the machine that ends soonest after the task, or else on the one that it prolongs least.
 
-    The wind limits how many machines run, and not which. A task that may still wait wakes none.
+    A task that may wait does so until the wind covers its first two hours. While the wind has power to spare, a
+    short task stays off the machines that are busy for long, even if it must wake another. That leaves their room
+    to long tasks, which would otherwise keep further machines awake into the next lull.
     """
-    if task.may_wait:
-        needed = max(state.tally[0].running, 1)
-        if state.wind[0] < needed:
-            return WAIT_ALL
-        if state.wind[min(task.slots, AHEAD) - 1] < needed:
-            return WAIT
-    best = WAIT
-    longest = -1
-    m = next_with_room(0, len(machines), task.use, state)
-    while m != WAIT:
-        if machines[m].busy_for > longest and fits_throughout(task, machines[m], state):
-            best = m
-            longest = machines[m].busy_for
-            if longest >= task.slots:
-                break
-        m = next_with_room(m + 1, len(machines), task.use, state)
-    return WAIT if task.may_wait and longest == 0 else best
+    running = state.tally[0].running
+    needed = min(int(SPARE * running) + 1, len(machines))
+    is_windy = state.wind[min(task.slots, STEADY) - 1] >= needed
+    if task.may_wait and not is_windy:
+        return WAIT_ALL if state.wind[0] < needed else WAIT
+
+    stop = len(machines)
+    if is_windy and task.slots < SHORT and running < len(machines):
+        stop = ending_within(LONG, machines, state)
+    too_soon = ending_within(task.slots, machines, state)
+    for m in state.by_end[too_soon:stop]:
+        if task.use <= state.room[m] and fits_throughout(task, machines[m], state):
+            return m
+    for m in state.by_end[:too_soon][::-1]:
+        if task.use <= state.room[m] and fits_throughout(task, machines[m], state):
+            return m
+    return WAIT
 
 
 @inlined
-def variance(machine: Record) -> float:
-    """Of a machine's use in this slot. The errors of independent tasks add in squares."""
-    return WANDER**2 * machine.measured_squares + machine.expected_squares
-
-
-@inlined
-def room_within_margin(machine: Record, state: State) -> float:
-    """The room of follow-wind. Many small tasks need less margin than one large one, where N-CP-A keeps a fifth free."""
-    return state.cores - machine.use - SIGMAS * np.sqrt(variance(machine))
+def room_below_fill(machine: Record, state: State) -> float:
+    """The room of follow-wind. The rest of the machine is for the swings in its tasks' use."""
+    return FILL * state.cores - machine.use
 
 
 @inlined
 def follow_wind(task: Record, machines: np.recarray, state: State) -> int:
-    """Ours: first fit by measured use and its uncertainty, with no knowledge of the future.
+    """Ours: first fit by measured use, with a margin on each prediction until the task has been measured.
 
-    A task that may wait does so if it would wake a machine that the wind cannot run, or a second machine in one slot:
-    waking them all as the wind returns leaves long tasks strewn over them.
+    A task that may wait takes any room on a machine that is awake, since that costs no idle power. It wakes a machine
+    only if the wind can run it, and only one in a slot: waking many as the wind returns strews long tasks over them.
     """
-    if task.may_wait and not task.again:
-        return LATER
-    need = task.expected = SKEW * task.use
-    m = next_with_room(0, len(machines), min(need, state.cores), state)
-    while m != WAIT and machines[m].use > 0:
-        margin = SIGMAS * np.sqrt(variance(machines[m]) + need**2)
-        if need <= state.cores - machines[m].use - margin:
-            break
-        m = next_with_room(m + 1, len(machines), min(need, state.cores), state)
+    task.expected = min(CAUTION * task.use, FILL * state.cores)
+    m = next_with_room(0, len(machines), task.expected, state)
     if not task.may_wait:
         return least_used(machines) if m == WAIT else m
     tally = state.tally[0]

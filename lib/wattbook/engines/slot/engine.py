@@ -148,6 +148,19 @@ def _note_busy(machine: Record, now: int, books: Books) -> None:
 
 
 @inlined
+def _move_up(m: int, by_end: np.ndarray, busy_until: np.ndarray) -> None:
+    """Restore the order of `by_end` now that machine m is busy for longer."""
+    carried = m
+    for place in range(len(by_end) - 1, -1, -1):
+        other = by_end[place]
+        if (busy_until[other], -other) <= (busy_until[m], -m):
+            by_end[place] = carried
+            carried = other
+        if other == m:
+            return
+
+
+@inlined
 def _admit(q: int, now: int, tasks: Tasks, queues: Queues) -> None:
     """Put the tasks that have arrived at the end of their queue."""
     while queues.arrived[q] < queues.firsts[q + 1] and tasks.slot[queues.order[queues.arrived[q]]] <= now:
@@ -240,7 +253,9 @@ def _place(room: Callable, machine: Record, tasks: Tasks, state: State, books: B
     machine.expected_squares += offer.expected**2
     tally.running += int(not machine.busy)
     tally.used = max(tally.used, m + 1)
-    books.busy_until[m] = max(books.busy_until[m], tally.now + length)
+    if tally.now + length > books.busy_until[m]:
+        books.busy_until[m] = tally.now + length
+        _move_up(m, state.by_end, books.busy_until)
     _note_busy(machine, tally.now, books)
     state.room[m] = room(machine, state)
     state.ceilings[m // BLOCK] = max(state.ceilings[m // BLOCK], state.room[m])

@@ -109,6 +109,9 @@ class State(NamedTuple):
         ``wind[k]`` is how many machines the wind is expected to keep running for the next k + 1 slots.
     tally
         ``tally[0]`` has the slot `now`, the machines `running`, and those `running_before` this slot's tasks were placed.
+    by_end
+        For a clairvoyant policy, the machines' numbers in order of when their last task ends or ended. Those that
+        sleep come first. Of two that end together, the higher number comes first.
     notes
         64 floats of your own.
 
@@ -119,6 +122,7 @@ class State(NamedTuple):
     full: float
     wind: np.ndarray
     tally: np.recarray
+    by_end: np.ndarray
     notes: np.ndarray
     settings: np.ndarray
     room: np.ndarray
@@ -167,6 +171,22 @@ def fits_throughout(task: Record, machine: Record, state: State) -> bool:
             machine.tight_use = use
             return False
     return True
+
+
+@inlined
+def ending_within(slots: int, machines: np.recarray, state: State) -> int:
+    """How many machines are busy for fewer than so many slots. They are the first ones in ``state.by_end``."""
+    if not len(state.by_end):
+        raise ValueError("only a clairvoyant policy, such as cb, knows when its machines fall idle")
+    low = 0
+    high = len(machines)
+    while low < high:
+        middle = (low + high) // 2
+        if machines[state.by_end[middle]].busy_for < slots:
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @inlined

@@ -184,6 +184,7 @@ def _pack(
         full=cores * (1 + OVERFULL / 2),
         wind=np.zeros(AHEAD, np.int64),
         tally=np.zeros(1, interface.TALLY).view(np.recarray),
+        by_end=np.arange(size)[::-1][truth].copy(),
         notes=np.zeros(NOTES),
         settings=np.array(list(policy.numbers().values()), float),
         room=np.full(blocks * BLOCK, -np.inf),
@@ -225,7 +226,8 @@ def _outlook(
             "the wind policies take their forecast as a table by horizon, as wb.forecast makes it"
         )
     issued, _ = series.steps(forecast.iloc[:, 0])
-    series.over(forecast.iloc[:, 0].rename("forecast"), min(origin + 2 * SLOT_S, last), last)
+    first_due = origin + 2 * SLOT_S  # a forecast from the supply's own past begins a step late
+    series.over(forecast.iloc[:, 0].rename("forecast"), first_due, max(last, first_due))
     times = origin + SLOT_S * np.arange((issued[-1] - origin) // SLOT_S)
     latest = np.searchsorted(issued, times, "right") - 1  # before the first forecast, no wind is expected
     horizon = np.searchsorted(forecast.columns.to_numpy(float), SLOT_S * np.arange(1, AHEAD + 1)).clip(
