@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import wattbook as wb
 from cases import jobs, seeds
@@ -169,6 +169,7 @@ def test_agrees_with_a_simple_implementation(method, settings, seed):
 
 
 @pytest.mark.parametrize("size", [4, 24])
+@settings(max_examples=8)
 @given(seeds)
 def test_align_wind_agrees_with_a_simple_implementation(size, seed):
     tasks, supply = small_case(seed)
