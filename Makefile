@@ -38,7 +38,7 @@ check-install: $(READY)
 	bash tests/check_install.sh $(ARGS)
 
 figures: $(READY)
-	$(BIN)/wattbook reproduce eats pcpb dvs wind wait_awhile beyond_the_papers the_whole_site --data real -p full_cross true --out results/published
+	$(BIN)/wattbook reproduce eats pcpb dvs wind wait_awhile beyond_the_papers the_whole_site learning --data real -p full_cross true --out results/published
 	$(BIN)/python scripts/publish_figures.py results/published figures
 
 $(READY): environment.yml pyproject.toml
