@@ -314,6 +314,7 @@ def test_odd_actions_are_refused_and_change_nothing_or_count_as_the_nearer_end()
         ({"seed": None}, "seed"),
         ({"start_at": []}, "start_at"),
         ({"carbon": wave(1, 2), "start_at": [START, START + 66 * HOUR]}, "overtime_s.*covers"),
+        ({"carbon": 300}, "^carbon: a series must be"),
         ({"forecast": {"carbon": wave(1, 2)}}, "forecast"),
         ({"tasks": jobs().assign(duration=0)}, "no task"),
     ],
@@ -331,3 +332,33 @@ def test_without_gymnasium_it_says_what_to_install(thorough):
         "wattbook[learn]"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+@pytest.mark.parametrize("is_series", [False, True])
+def test_an_agent_has_the_time_that_a_power_cap_makes_the_work_take(is_series):
+    tasks = pd.DataFrame({"submit": 0.0, "duration": [2.0 * HOUR] * 6, "cores": 4, "latency": 1})
+    cluster = {"servers": [{"count": 6, "cores": 4, "idle_w": 100, "peak_w": 300}]}
+    cap_w = wave(350, 350) if is_series else 350
+    if is_series:
+        cap_w.loc[: START - 1] = 9000  # the first date is not held back
+    env = wb.make_env(tasks, cluster, power_cap_w=cap_w, start_at=[START - 20 * HOUR, START], control_s=600)
+    _, steps = play(env, lambda _: env.action(1), options={"start_at": START})
+    assert steps["unfinished"].sum() == 0
+    assert steps["metered"].sum() == pytest.approx(0.3 * 12)
+    run = wb.simulate(tasks, cluster, env.policy(lambda _: env.action(1)), power_cap_w=cap_w, start_at=START)
+    assert run.summary().completed == 6
+
+
+@pytest.mark.parametrize("answer", [{"when": "batch"}, {"how_many": "autoscale"}])
+def test_an_agent_refuses_another_answer_to_its_questions(answer):
+    agent = wb.make_env(jobs(), servers()).policy(reactive)
+    with pytest.raises(wb.InputError, match=f"another {next(iter(answer))}"):
+        wb.simulate(jobs(), servers(), wb.policy(agent, **answer))
+
+
+def test_a_later_change_to_the_table_of_tasks_does_not_reach_the_episodes():
+    tasks = jobs()
+    env = wb.make_env(tasks, servers())
+    before, _ = play(env, reactive)
+    tasks["submit"] *= 20
+    assert np.array_equal(play(env, reactive)[0], before)

@@ -72,6 +72,7 @@ def prepare(setting: Setting, cluster: Cluster, chosen: Policy, options: dict[st
     around = surroundings_in(options, cluster, setting.timezone)
     forecast = options.get("forecast")
     for_policy = {name: value for name, value in options.items() if name not in [*site.OPTIONS, "forecast"]}
+    _refuse_answers_for_agent(chosen)
     chosen, options = _with_options(chosen, for_policy)
     chosen.check(tasks, cluster, options.get("awake"))
     _refuse_threads_for_cores(tasks, cluster)
@@ -93,8 +94,17 @@ def prepare(setting: Setting, cluster: Cluster, chosen: Policy, options: dict[st
     return Prepared(chosen, options, around, known)
 
 
+def _refuse_answers_for_agent(chosen: Policy) -> None:
+    """Raise if a policy from ``env.policy`` has been given a `when` or `how_many`, which its agent answers."""
+    if "agent" not in chosen.rules:
+        return
+    for question, own in steering.ANSWERS.items():
+        if chosen.functions.get(question, own) is not own:
+            raise InputError(f"{chosen.name} cannot honour another {question}, since its agent answers it")
+
+
 def _agent_of(chosen: Policy) -> Any:
-    """What runs the engine tick by tick for a policy from ``env.policy``, unless its `how_many` has been replaced."""
+    """What runs the engine tick by tick for a policy from ``env.policy``, unless its `how_many` has been taken away."""
     return chosen.rules["agent"] if chosen.functions.get("how_many") is steering.as_told else None
 
 

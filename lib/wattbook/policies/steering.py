@@ -1,5 +1,7 @@
 """Answers to `when` and `how_many` that do as they are told while the engine pauses. An agent acts through them."""
 
+from typing import Any
+
 from wattbook.core.hardware import Record, Records
 from wattbook.engines.event.books import WHEN
 from wattbook.engines.event.interface import State
@@ -23,3 +25,6 @@ def until_released(task: Record, state: State) -> float:
     if is_holding and task.latency == 0 and not task.asked:
         return task.latest
     return task.now
+
+
+ANSWERS: dict[str, Any] = {"when": until_released, "how_many": as_told}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -21,7 +22,7 @@ from wattbook.experiments.learning import observing, penalties, running_meter
 from wattbook.experiments.learning.binding import call
 from wattbook.experiments.learning.episodes import Episode, Steering, check_seconds
 from wattbook.experiments.learning.running_meter import FIGURES, NEEDS
-from wattbook.policies import naming
+from wattbook.policies import naming, steering
 from wattbook.policies.naming import PolicyLike
 from wattbook.runs import Run
 
@@ -35,14 +36,21 @@ REFUSED = {
 
 
 class Workload(NamedTuple):
-    """One of the workloads that episodes are drawn from, with its `Steering.limits`."""
+    """One of the workloads that episodes are drawn from. `limits` keeps its `Steering.limits` as they are found."""
 
     tasks: pd.DataFrame
     first_submission: float
     prepared: one_site.Prepared
-    closing_tick: int
-    longest_s: float
     server_hours: float
+    limits: dict[float | None, tuple[int, float]]
+
+
+class Period(NamedTuple):
+    """The longest time that an episode can take, in seconds, and the tick at which it closes."""
+
+    start: float
+    end: float
+    closing_tick: int
 
 
 class DataCentre(gymnasium.Env):
@@ -104,10 +112,17 @@ class DataCentre(gymnasium.Env):
         self._forecast = first.options.get("forecast", {})
         self._power_cap_w = first.options.get("power_cap_w")
         self._levels = running_meter.levels_of(self._cluster)
+        for name, values in self._around.series.items():
+            with about(name):
+                series.steps(values)
         self._steps: dict[tuple[float, float], np.ndarray] = {}
-        periods = [self._period(own, date) for own in self._workloads for date in self._dates]
-        self._prepare_outlook(min(start for start, _ in periods), max(end for _, end in periods))
-        hours = max(own.longest_s / series.HOUR / own.server_hours for own in self._workloads)
+        periods = []
+        hours = 0.0
+        for own, date in product(self._workloads, self._dates):
+            period = self._period(own, date)
+            periods.append(period)
+            hours = max(hours, (period.end - period.start) / series.HOUR / own.server_hours)
+        self._prepare_outlook(min(period.start for period in periods), max(period.end for period in periods))
         self.penalties = penalties.prices(
             chosen_penalties, self._cluster, first.around.series, objective, hours
         )
@@ -127,18 +142,25 @@ class DataCentre(gymnasium.Env):
     def _workload(self, tasks: pd.DataFrame, steered: Policy, options: dict[str, Any]) -> Workload:
         setting = setting_of(tasks, self._dates[0], timezone=self._timezone)
         prepared = one_site.prepare(setting, self._cluster, steered, options)
-        arguments = setting.tasks, self._cluster, prepared.policy
-        simulation = self._steering.simulation(*arguments, **prepared.options)
+        simulation = self._steering.simulation(
+            setting.tasks, self._cluster, prepared.policy, **prepared.options
+        )
         if not len(simulation.tasks.arrivals):
             raise InputError("the workload has no task that takes any time and can run on this cluster")
-        limits = self._steering.limits(*arguments, seed=self._seed, **prepared.options)
         server_hours = penalties.server_hours(simulation)[simulation.tasks.arrivals].sum()
-        return Workload(tasks, setting.old_start, prepared, *limits, server_hours)
+        return Workload(tasks.copy(), setting.old_start, prepared, server_hours, {})
 
-    def _period(self, own: Workload, date: Any) -> tuple[float, float]:
+    def _period(self, own: Workload, date: Any) -> Period:
         """The longest period that an episode can take. Its steps of the series are kept, which checks them too."""
         start = own.first_submission if date is None else clock.unix_time(date, self._zone)
-        period = start, start + own.longest_s
+        key = start if isinstance(self._power_cap_w, pd.Series) else None  # such a cap differs by date
+        if key not in own.limits:
+            tasks = setting_of(own.tasks, date, timezone=self._timezone).tasks
+            own.limits[key] = self._steering.limits(
+                tasks, self._cluster, self._policy, seed=self._seed, **own.prepared.options
+            )
+        closing_tick, longest_s = own.limits[key]
+        period = start, start + longest_s
         if period not in self._steps:
             with about("an episode may last through max_delay_s, overtime_s and the longest task"):
                 steps = running_meter.steps_of(self._cluster, self._around.series, self._objective, *period)
@@ -147,7 +169,7 @@ class DataCentre(gymnasium.Env):
             if steps["supply_w"].min() < 0:
                 raise InputError(f"the supply cannot be negative, but falls to {steps['supply_w'].min():g} W")
             self._steps[period] = steps
-        return period
+        return Period(*period, closing_tick)
 
     def _prepare_outlook(self, start: float, end: float) -> None:
         self._outlook = observing.prepare(self._cluster, self._around.series, self._forecast, start, end)
@@ -163,20 +185,22 @@ class DataCentre(gymnasium.Env):
         """
         super().reset(seed=seed)
         options = options or {}
+        if not isinstance(options, Mapping):
+            raise InputError(f"the options of reset must be a dict with start_at, not {options!r:.60}")
         if strange := options.keys() - {"start_at"}:
             raise unknown("option of reset:", strange.pop(), ["start_at"])
         number = int(self.np_random.integers(len(self._workloads)))
         own = self._workloads[number]
         date = options.get("start_at", self._dates[self.np_random.integers(len(self._dates))])
         tasks = setting_of(own.tasks, date, timezone=self._timezone).tasks
-        start, end = self._period(own, date)
+        start, end, closing_tick = self._period(own, date)
         if start < self._outlook_period[0] or end > self._outlook_period[1]:
             self._prepare_outlook(min(start, self._outlook_period[0]), max(end, self._outlook_period[1]))
 
         simulation = self._steering.simulation(
             tasks, self._cluster, self._policy, seed=self._seed, **own.prepared.options
         )
-        self._episode = Episode(simulation, self._outlook, len(self.observation_names), own.closing_tick)
+        self._episode = Episode(simulation, self._outlook, len(self.observation_names), closing_tick)
         self._meter = running_meter.prepare(simulation, self._cluster, self._steps[start, end], self._levels)
         self._waits = penalties.prepare(simulation, tasks)
         self._rows = simulation.books.progress["rows"]
@@ -277,7 +301,7 @@ def _check(placing: Policy, objective: str, options: dict[str, Any]) -> None:
         raise InputError(
             f"make_env cannot honour the policy {placing.name}; it needs one of the event engine"
         )
-    for question in ("when", "how_many"):
+    for question in steering.ANSWERS:
         if question in placing.functions:
             raise InputError(
                 f"make_env cannot honour the {question} of {placing.name}, since the agent answers it"

@@ -48,7 +48,7 @@ class Steering:
 
     def policy(self, placing: Policy, max_delay_s: float) -> Policy:
         """The placing policy, with `when` and `how_many` left to the agent."""
-        steered = naming.policy(placing, when=steering.until_released, how_many=steering.as_told)
+        steered = naming.policy(placing, **steering.ANSWERS)
         sees = steered.sees | set(self.series) - {"weather"}
         return replace(
             steered,
@@ -73,7 +73,8 @@ class Steering:
     ) -> tuple[int, float]:
         """The tick from which no task starts any more, and the most seconds that an episode can last.
 
-        They go by a run with every server awake and nothing held or turned away.
+        They go by a run with every server awake and nothing held, capped or turned away. Under a power cap they also
+        allow for the placing policy's own run, since idle servers would use up the cap.
         """
         unhindered = options | {"queue_limit": None, "power_cap_w": None}
         simulation = self.simulation(tasks, cluster, policy, **unhindered)
@@ -81,8 +82,14 @@ class Steering:
         simulation.control.tick["notes"][0, steering.SERVERS] = cluster.size
         simulation.advance()
         origin = simulation.fleet.state.origin
-        starts = simulation.books.start[: simulation.books.progress[0].rows]
-        open_s = starts.max(initial=origin) - origin + policy.settings["max_delay_s"] + self.overtime_s
+        last_start = _last_start(simulation)
+        if options.get("power_cap_w") is not None:
+            own = {name: rule for name, rule in policy.functions.items() if name not in steering.ANSWERS}
+            alone = replace(policy, functions=own)
+            capped = self.simulation(tasks, cluster, alone, **options | {"queue_limit": None})
+            capped.advance()
+            last_start = max(last_start, _last_start(capped))
+        open_s = last_start - origin + policy.settings["max_delay_s"] + self.overtime_s
         control_s = policy.settings["control_s"]
         closing_tick = math.floor(round(open_s, 3) / control_s) + 1
 
@@ -118,6 +125,11 @@ class Steering:
             if episode.is_closing:
                 episode.close()
         return simulation.schedule()
+
+
+def _last_start(simulation: Simulation) -> float:
+    starts = simulation.books.start[: simulation.books.progress[0].rows]
+    return starts.max(initial=simulation.fleet.state.origin)
 
 
 def check_seconds(name: str, value: Any) -> None:
