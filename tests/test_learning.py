@@ -328,10 +328,7 @@ def test_without_gymnasium_it_says_what_to_install(thorough):
     if not thorough:
         pytest.skip("it starts another Python")
     code = "import sys; sys.modules['gymnasium'] = None; import wattbook as wb; wb.make_env(None, None)"
-    assert (
-        "wattbook[learn]"
-        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
-    )
+    assert ".[learn]" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
 
 
 @pytest.mark.parametrize("is_series", [False, True])

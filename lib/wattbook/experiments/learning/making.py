@@ -68,7 +68,7 @@ def make_env(
     >>> wb.compare(tasks, cluster, ["auto", env.policy(model)], carbon=carbon, start_at="2023-11-01")
     """
     if find_spec("gymnasium") is None:
-        raise InputError("make_env needs Gymnasium; install it with: pip install 'wattbook[learn]'")
+        raise InputError('make_env needs Gymnasium: pip install ".[learn]"')
     from wattbook.experiments.learning.environment import DataCentre
 
     return DataCentre(
