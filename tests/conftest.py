@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from driving import Lab
+from wattbook import warmup
 from wattbook.paths import data_folder
 
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run"
@@ -35,6 +36,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Tests, and the commands and notebooks that they start, run compiled code however small their input is.
+    os.environ[warmup.SETTING] = "0"
+    warmup.budget_s = 0.0
     config.addinivalue_line("markers", "thorough: takes over ten seconds, and runs only with --thorough")
     if config.getoption("thorough"):
         settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=150)

@@ -7,7 +7,7 @@ import wattbook
 
 PACKAGE = Path(wattbook.__file__).parent
 LAYERS = [
-    {"errors", "paths", "jit", "stopping", "inspecting", "loading", "calling"},
+    {"errors", "paths", "progress", "warmup", "jit", "stopping", "inspecting", "loading", "calling"},
     {"power", "cooling", "queueing", "dvs", "battery"},
     {"core"},
     {"inputs"},

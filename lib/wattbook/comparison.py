@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from wattbook import progress
 from wattbook.core import series, site, workload
 from wattbook.core.cluster import ClusterLike, read_cluster
 from wattbook.core.schedule import Schedule
@@ -79,7 +80,8 @@ def simulate_each(
     plans = {label: options_for(plan, every, options) | plan for label, plan in plans.items()}
     if baseline is True:
         plans |= _baselines(plans)
-    return [replace(_run(tasks, label, **plan), policy=label) for label, plan in plans.items()]
+    work = progress.Work("compare", len(plans), "runs")
+    return [replace(_run(tasks, label, **plans[label]), policy=label) for label in progress.each(plans, work)]
 
 
 def options_for(own: Plan, every: Sequence[Plan], shared: dict[str, Any]) -> dict[str, Any]:
@@ -293,7 +295,8 @@ def _shift_to(setting: Setting, schedule: Schedule) -> float:
 
 def tabulate(runs: Sequence[Run | RoutedRun], baseline: Any = None) -> pd.DataFrame:
     """The summaries of runs over one window, with the savings over the run labelled `baseline`."""
-    figures = summary.on_common_windows([run.result() for run in runs], [0] * len(runs))
+    results = [run.result() for run in progress.each(runs, progress.Work("metering", len(runs), "runs"))]
+    figures = summary.on_common_windows(results, [0] * len(runs))
     table = pd.DataFrame(figures).set_index("policy")
     return table if baseline is None else savings.against(table, baseline)
 

@@ -9,13 +9,15 @@ import logging
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
+from wattbook import warmup
 from wattbook.paths import CACHE, PACKAGE
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,15 +31,25 @@ _lock = threading.Lock()
 
 
 def kernel(function: Callable[..., Any], signature: Any = None, **options: Any) -> Any:
-    """Compile a function, keep the result on disk, and let threads run it side by side."""
+    """Compile a function, keep the result on disk, and let threads run it side by side.
+
+    Without a `signature` it is compiled on first use, unless `warmup` runs it as plain Python.
+    """
     if DISABLED:
         return function
     compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
     compiled._cache = _HealingCache(function)
-    if signature is not None:
+    if signature is None:
+        compiled._compile_for_args = partial(_for_new_types, compiled._compile_for_args, function)
+    else:
         compiled.compile(signature)
         compiled.disable_compile()
     return compiled
+
+
+def _for_new_types(compile_for: Callable, function: Callable, *arguments: Any) -> Callable:
+    """What numba is to call with arguments for whose types it has no code yet."""
+    return warmup.compiled_or_plain(partial(compile_for, *arguments), function, arguments)
 
 
 def jitable(function: F) -> F:
@@ -68,12 +80,16 @@ class _HealingCache(FunctionCache):
                 numba.config.CACHE_DIR = users_folder
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba's own method first sets up its whole compiler, which takes a third of a second and imports SciPy.
+        # Code that is compiled already needs only the runtime.
+        rtsys.initialize(context)
         try:
-            found = super().load_overload(signature, context)
+            found = self._load_overload(signature, context)
         except Exception:  # unpickling a damaged file can raise almost anything
             self.flush()
             found = None
         if found is None:
+            warmup.before_compiling()
             _explain_the_wait()
         return found
 

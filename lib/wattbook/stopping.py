@@ -9,6 +9,7 @@ import ctypes
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import llvmlite.binding
@@ -18,6 +19,7 @@ import numpy as np
 from numba.core import compiler, compiler_machinery, ir, untyped_passes
 from numba.extending import intrinsic, overload
 
+from wattbook import progress, warmup
 from wattbook.jit import inlined
 
 T = TypeVar("T")
@@ -35,6 +37,8 @@ class Stopped(Exception):
 
 
 def _flag_is_up() -> bool:
+    """In plain Python. Compiled code gets `_compiled_flag_is_up` in its place."""
+    warmup.check_the_time()
     return bool(_flag[0])
 
 
@@ -99,15 +103,31 @@ class StoppableCompiler(compiler.CompilerBase):
         return [passes]
 
 
-def run(call: Callable[[], T]) -> T:
-    """Call a kernel in such a way that an interrupt stops it."""
-    if threading.current_thread() is not threading.main_thread():
-        return call()
-    return run_all([call], threads=1)[0]
+def run(call: Callable[[], T], work: progress.Work | None = None) -> T:
+    """Call a kernel in such a way that an interrupt stops it. If it lasts, show its `work`, or else the time."""
+    with progress.shown(work or progress.Work("working")):
+        if threading.current_thread() is not threading.main_thread():
+            return call()
+        return _on_threads([call], threads=1)[0]
 
 
-def run_all(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:
-    """The results of these calls, made on up to so many threads. The first error ends the work and is raised."""
+def run_all(calls: Sequence[Callable[[], T]], threads: int, name: str = "working") -> list[T]:
+    """The results of these calls, made on up to so many threads, and shown under this name.
+
+    The first error ends the work and is raised.
+    """
+    work = progress.Work(name, len(calls), "runs")
+
+    def counted(call: Callable[[], T]) -> T:
+        result = call()
+        work.done += 1
+        return result
+
+    with progress.shown(work):
+        return _on_threads([partial(counted, call) for call in calls], threads)
+
+
+def _on_threads(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
     left = enumerate(calls)

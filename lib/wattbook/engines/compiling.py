@@ -11,7 +11,7 @@ from typing import Any
 import numba
 from numba.np.unsafe import ndarray
 
-from wattbook import calling, inspecting, jit, stopping
+from wattbook import calling, inspecting, jit, progress, stopping, warmup
 from wattbook.calling import NotCompilable, first_that_compiles, with_helpers
 from wattbook.engines.record import QUESTIONS, Policy
 from wattbook.errors import PolicyError, line_in, unknown
@@ -125,23 +125,24 @@ def run_with(
     compiled: bool,
     fields: Iterable[str],
     asked: dict[str, tuple],
+    work: progress.Work | None = None,
 ) -> Any:
     """Call the deadline or the slot engine as ``run(*functions, arguments)``, compiled if it can be.
 
-    `asked` has, for some questions, arguments on which to repeat an error so as to find its line.
+    `asked` has, for some questions, arguments on which to repeat an error so as to find its line. `work` reads how far
+    the engine has got.
     """
-    call: Callable[[], Any] = partial(
-        run, *(as_python(policy, question) for question in QUESTIONS[policy.engine]), arguments
-    )
+    plain = partial(run, *(as_python(policy, question) for question in QUESTIONS[policy.engine]))
+    engine: Callable = plain
     compiled = compiled and not jit.DISABLED
     if compiled:
         try:
-            call = partial(stopping.run, _specialise(run, policy, arguments))
+            engine = warmed_up(policy, partial(_specialise, run, policy, arguments), plain, arguments)
         except NotCompilable as reason:
             say_uncompiled(policy, reason)
             compiled = False
     try:
-        return call()
+        return call_engine(partial(engine, arguments), compiled, work or progress.Work(policy.name))
     except (MemoryError, stopping.Stopped):
         raise
     except Exception as error:
@@ -151,7 +152,20 @@ def run_with(
         raise blame(policy, error, hint, fields) from error
 
 
-def _specialise(run: Callable, policy: Policy, arguments: tuple) -> Callable[[], Any]:
+def call_engine(call: Callable[[], Any], compiled: bool, work: progress.Work) -> Any:
+    """Run an engine, and show its work if it lasts. Plain Python stays in this thread, where a debugger finds it."""
+    if compiled:
+        return stopping.run(call, work)
+    with progress.shown(work):
+        return call()
+
+
+def warmed_up(policy: Policy, load: Callable[[], Callable], plain: Callable, arguments: tuple) -> Callable:
+    """`warmup.compiled_or_plain` for an engine. A user's function may act otherwise uncompiled, so it is compiled."""
+    return load() if policy.users_functions() else warmup.compiled_or_plain(load, plain, arguments)
+
+
+def _specialise(run: Callable, policy: Policy, arguments: tuple) -> Callable[[tuple], Any]:
     """An engine compiled together with a policy.
 
     The deadline and slot engines ask their policy many times for each task, and a call through a pointer would take
@@ -160,7 +174,7 @@ def _specialise(run: Callable, policy: Policy, arguments: tuple) -> Callable[[],
     questions = list(QUESTIONS[policy.engine])
     if not policy.users_functions():
         ours = tuple(built_in(policy.functions[question], policy.engine, question) for question in questions)
-        return partial(_kept_on_disk(run, ours), arguments)
+        return _kept_on_disk(run, ours).compile((numba.typeof(arguments),))
 
     def build(**options: Any) -> Any:
         functions = [
@@ -176,7 +190,7 @@ def _specialise(run: Callable, policy: Policy, arguments: tuple) -> Callable[[],
     key = run, *(key_of(policy, question) for question in questions)
     if key not in _specialised:
         _specialised[key] = first_that_compiles(build)
-    return partial(_specialised[key], arguments)
+    return _specialised[key]
 
 
 @cache

@@ -31,7 +31,7 @@ def study(function: Callable[..., Any], /, **grid: Iterable | Mapping) -> pd.Dat
     """
     every = points(grid)
     cores = joblib.cpu_count()  # the kernels release the interpreter's lock, so threads will do
-    calls = stopping.run_all([partial(_call, function, values, {}) for _, values in every], cores)
+    calls = stopping.run_all([partial(_call, function, values, {}) for _, values in every], cores, "study")
 
     results = [result for call in calls for result in call.results]
     numbers = [number for number, call in enumerate(calls) for _ in call.results]  # the call that took each
@@ -44,7 +44,9 @@ def study(function: Callable[..., Any], /, **grid: Iterable | Mapping) -> pd.Dat
             ends[number][result.case] = end
     again = [number for number in ends if not _extended(calls[number], ends[number])]
     repeats = stopping.run_all(
-        [partial(_call, function, every[number][1], ends[number]) for number in again], cores
+        [partial(_call, function, every[number][1], ends[number]) for number in again],
+        cores,
+        "longer windows",
     )
     for number, call in zip(again, repeats, strict=True):
         calls[number] = call

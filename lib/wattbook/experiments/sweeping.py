@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 from pydantic import BaseModel, ValidationError
-from tqdm import tqdm
 
+from wattbook import progress
 from wattbook.core import storing, yamlfile
 from wattbook.core.ownership import OwnFiles, in_the_way
 from wattbook.errors import InputError, unknown
@@ -104,10 +104,12 @@ def _run_what_is_missing(
         if scheduler and todo
         else working.locally(todo, shared, workers)
     )
-    with closing(outcomes):
-        for job, found in tqdm(
-            outcomes, "runs", len(distinct), initial=len(stored), unit="run", disable=None
-        ):
+    with (
+        closing(outcomes),
+        progress.shown(progress.Work("sweep", len(distinct), "runs", done=len(stored))) as work,
+    ):
+        for job, found in outcomes:
+            work.done += 1
             if isinstance(found, str):
                 labels = ", ".join(f"{name}={label}" for name, label in job.labels.items())
                 failures.append(f"  {labels}: {found}")

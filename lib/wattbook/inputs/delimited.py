@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from pyarrow import parquet
 
+from wattbook import progress
 from wattbook.errors import InputError
 
 SEPARATORS = [",", ";", "\t", "|", " "]
@@ -138,7 +138,13 @@ def batches(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
     """The wanted columns as trimmed text, a few megabytes at a time, without empty rows and repeated headers."""
     if twice := [name for name in wanted if layout.names.count(name) > 1]:
         raise InputError(f"{path}, line {layout.skip}: two columns are named {twice[0]!r}")
-    return _parquet(path, layout, wanted) if is_parquet(path) else _text(path, layout, wanted)
+    read = _parquet if is_parquet(path) else _text
+    return map(_counted, read(path, layout, wanted))
+
+
+def _counted(batch: Batch) -> Batch:
+    progress.add("rows", len(batch.lines))
+    return batch
 
 
 def is_parquet(path: Path) -> bool:
@@ -148,12 +154,14 @@ def is_parquet(path: Path) -> bool:
 
 def parquet_names(path: Path) -> list[str]:
     """The keys of a Parquet file's columns."""
+    from pyarrow import parquet
 
     with opened(path):
         return [key(name) for name in parquet.read_schema(path).names]
 
 
 def _parquet(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
+    from pyarrow import parquet
 
     with opened(path), parquet.ParquetFile(path) as file:
         names, done = dict(zip(layout.names, file.schema_arrow.names, strict=True)), 0

@@ -16,8 +16,8 @@ from urllib.parse import urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
-from tqdm import tqdm
 
+from wattbook import progress
 from wattbook.core import storing
 from wattbook.errors import InputError, unknown
 from wattbook.paths import BUNDLED, data_folder
@@ -124,9 +124,9 @@ def _download(session: requests.Session, url: str, path: Path, checksum: str | N
             with session.get(url, stream=True, timeout=TIMEOUT_S) as response:
                 response.raise_for_status()
                 size = int(response.headers.get("Content-Length", 0))
-                with tqdm(desc=path.name, total=size, unit="B", unit_scale=True, disable=None) as progress:
+                with progress.shown(progress.Work(path.name, size or None, "bytes")) as work:
                     for block in response.iter_content(BLOCK):
-                        progress.update(file.write(block))
+                        work.done += file.write(block)
         except requests.RequestException as error:
             raise InputError(f"could not fetch {url} to {path}: {error}") from None
         file.close()

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from wattbook import progress
 from wattbook.core import workload
 from wattbook.core.workload import SLOT_S
 from wattbook.errors import InputError, unknown
@@ -166,7 +166,7 @@ def _slots(
     finished_keys = pd.Index(finished)
     kept = []
     others = np.zeros(2)
-    for rows in numbers(tqdm(paths, "task_usage", unit="part", disable=None), USAGE):
+    for rows in numbers(progress.each(paths, progress.Work("task_usage", len(paths), "parts")), USAGE):
         seconds = (rows.end - rows.start).clip(lower=1) / 1e6
         table = pd.DataFrame(
             {

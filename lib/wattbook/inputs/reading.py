@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
+from wattbook import progress
 from wattbook.core import clock, workload
 from wattbook.errors import InputError, unknown
 from wattbook.inputs import delimited
@@ -61,8 +62,9 @@ def read_workload(
     if "timezone" in known:
         options["timezone"] = zone
     selection = Selection(clock.unix_time(start, zone), clock.unix_time(end, zone), sample, seed)
-    tasks = _joined([table for table in read(paths, selection, **options) if len(table)])
     name = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    with progress.shown(progress.Work(f"reading {name}", unit="rows")):
+        tasks = _joined([table for table in read(paths, selection, **options) if len(table)])
     omitted = [(reason, rows, core_s) for reason, (rows, core_s) in selection.omitted.items()]
     if tasks is None:
         why = "; ".join(f"{rows:,.0f} rows {reason}" for reason, rows, _ in omitted if rows)

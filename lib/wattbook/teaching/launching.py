@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import wattbook as wb
+from wattbook import warmup
 from wattbook.paths import NOTEBOOKS
 
 
@@ -33,7 +34,9 @@ def compile_kernels() -> None:
     """Run each engine once, so that its kernels are in the cache."""
     from wattbook.policies.catalogue import POLICIES
 
-    month, wind = wb.generate_month(5, 1), wb.generate_wind(3, start="2015-05-01").power_w
+    warmup.budget_s = 0.0
+    month = wb.generate_month(5, 1)
+    wind = wb.generate_wind(3, start="2015-05-01").power_w
     runs = [
         wb.simulate(wb.generate_workload(scale=0.001), "eats", name)
         for name, record in POLICIES.items()

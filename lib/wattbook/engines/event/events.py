@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattbook import calling, inspecting, jit, stopping
+from wattbook import calling, inspecting, jit, progress, stopping
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.hardware import CORES, GPUS, RESOURCES
@@ -205,16 +205,27 @@ class Simulation:
     def _engine(self) -> Callable[..., int]:
         if self.compiled:
             try:
-                return asking.compiled_engine(self.policy, self._arguments(), self.control is not None)
+                load = partial(
+                    asking.compiled_engine, self.policy, self._arguments(), self.control is not None
+                )
+                return compiling.warmed_up(self.policy, load, self._plain, self._arguments())
             except calling.NotCompilable as reason:
                 compiling.say_uncompiled(self.policy, reason)
                 self.compiled = False
         return asking.python_engine(self.policy)
 
+    def _plain(self, *arguments: Any) -> int:
+        return asking.python_engine(self.policy)(*arguments)
+
+    def _work(self) -> progress.Work:
+        return progress.Work(
+            self.policy.name, len(self.books.task), "tasks", lambda: self.books.progress[0].rows
+        )
+
     def _run(self, is_quick: bool) -> int:
         run = partial(self.engine, *self._arguments())
         try:
-            return stopping.run(run) if self.compiled and not is_quick else run()
+            return run() if is_quick else compiling.call_engine(run, self.compiled, self._work())
         except (PolicyError, MemoryError, stopping.Stopped):
             raise
         except Exception as error:
