@@ -13,7 +13,8 @@ from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.environment import Environment
 from numba.core.runtime import rtsys
 from numba.extending import register_jitable
 
@@ -67,8 +68,31 @@ def inlined_array(function: F) -> F:
     return register_jitable(error_model="numpy", forceinline=True, _nrt=True)(function)
 
 
+class _WithoutImports(CompileResultCacheImpl):
+    """Saves a kernel so that loading it imports none of numba's own modules.
+
+    numba notes the module of each function that a kernel calls, such as its `sum`, and imports it again for global
+    names that compiled code never reads. One of those modules brings in SciPy, for a fifth of a second.
+    """
+
+    def reduce(self, compiled: Any) -> tuple:
+        *rest, environments = super().reduce(compiled)
+        return *rest, tuple(map(_without_module, environments))
+
+
+def _without_module(environment: Any) -> Any:
+    if not environment.globals["__name__"].startswith("numba."):
+        return environment
+    bare = Environment(vars(numba))
+    bare.consts[:] = environment.consts
+    bare.env_name = environment.env_name
+    return bare
+
+
 class _HealingCache(FunctionCache):
     """numba's cache, in our folder. A damaged file counts as missing, so its kernel is compiled again."""
+
+    _impl_class = _WithoutImports
 
     def __init__(self, function: Callable[..., Any]) -> None:
         with _lock:  # numba takes the folder from a global setting
@@ -80,7 +104,7 @@ class _HealingCache(FunctionCache):
                 numba.config.CACHE_DIR = users_folder
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        # numba's own method first sets up its whole compiler, which takes a third of a second and imports SciPy.
+        # numba's own method first sets up its whole compiler, which takes a third of a second.
         # Code that is compiled already needs only the runtime.
         rtsys.initialize(context)
         try:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def _try_plain(load: Callable[[], Callable], plain: Callable, *arguments: Any) -
         with np.errstate(
             all="ignore", over="raise"
         ):  # compiled code widens integers that NumPy lets overflow
-            return plain(*arguments)
+            return plain(*map(_with_quick_fields, arguments))
     except Exception:
         for array, before in saved:
             array[...] = before
@@ -94,6 +95,38 @@ def _suit_plain_python(arguments: tuple) -> bool:
         return False
     filled = [array for array in arrays if array.size]
     return all(max(array.shape, default=1) <= SMALL and array.dtype != np.float32 for array in filled)
+
+
+def _with_quick_fields(value: Any) -> Any:
+    """The same memory, with fields that Python reads several times as fast as those of a `np.recarray`."""
+    if isinstance(value, tuple):
+        items = map(_with_quick_fields, value)
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return value.view(_quick_type(value.dtype), _Records)
+    return value
+
+
+class _Records(np.ndarray):
+    """An array of records, whose columns are attributes."""
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in (self.dtype.names or ()):
+            raise AttributeError(name)
+        return np.asarray(self)[name]
+
+
+@cache
+def _quick_type(dtype: np.dtype) -> np.dtype:
+    """The same record, with a property for each field."""
+
+    def field(name: str) -> property:
+        return property(itemgetter(name), lambda record, value: record.__setitem__(name, value))
+
+    record = type("Record", (np.void,), {name: field(name) for name in dtype.names or ()})
+    return np.dtype((record, dtype))
 
 
 def _parts(value: Any) -> Iterator[Any]:

@@ -125,7 +125,7 @@ def _waits_beside_the_logs(runs: list[Run | RoutedRun]) -> list[str]:
     """For the run that is most like the real cluster: the one that is always on, or else the first that decides."""
     deciding = [run for run in runs if run.policy != AS_IT_RAN]
     run = next((run for run in deciding if run.policy == ALWAYS_ON), deciding[0] if deciding else None)
-    if run is None or logged.waits(run.schedule, run.tasks).empty:
+    if run is None or "logged_start" not in run.tasks or logged.waits(run.schedule, run.tasks).empty:
         return []
     found = waits_against_log(run)
     return [

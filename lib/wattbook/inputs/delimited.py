@@ -19,8 +19,10 @@ from wattbook.errors import InputError
 
 SEPARATORS = [",", ";", "\t", "|", " "]
 WHOLE_LINES = "\x1f"  # a separator that no text holds
+PADDING = ' \t\xa0"'
 HEAD_BYTES = 1 << 16
 BLOCK_BYTES = 1 << 22
+AT_ONCE_BYTES = 1 << 28  # the largest file that `tidy_batches` holds in memory
 
 
 @contextmanager
@@ -147,6 +149,41 @@ def _counted(batch: Batch) -> Batch:
     return batch
 
 
+def tidy_batches(path: Path, layout: Layout, wanted: list[str], numeric: list[str]) -> list[Batch] | None:
+    """`batches` with the `numeric` columns as floats, in half the time, or None if the file is not that tidy.
+
+    A tidy file has commas between its cells, no empty rows, and a plain number in every cell of those columns.
+    """
+    is_candidate = layout.separator == "," and not layout.stop and path.suffix.lower() == ".csv"
+    is_named_once = all(layout.names.count(name) == 1 for name in wanted)
+    if not (is_candidate and is_named_once and path.stat().st_size <= AT_ONCE_BYTES):
+        return None
+    read = pa.csv.ReadOptions(
+        block_size=BLOCK_BYTES, skip_rows=layout.skip, column_names=_names(layout, wanted)
+    )
+    parse = pa.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+    types = {name: pa.float64() if name in numeric else pa.string() for name in wanted}
+    convert = pa.csv.ConvertOptions(column_types=types, include_columns=wanted, null_values=[])
+    try:
+        whole = pa.csv.read_csv(path, read, parse, convert)
+    except (OSError, pa.ArrowException):
+        return None
+    found = []
+    done = layout.skip
+    for rows in whole.to_batches():
+        columns = {
+            name: rows[name] if name in numeric else pc.utf8_trim(rows[name], PADDING) for name in wanted
+        }
+        found.append(Batch(path, pa.table(columns), done + 1 + np.arange(len(rows))))
+        done += len(rows)
+    return list(map(_counted, found))
+
+
+def _names(layout: Layout, wanted: list[str]) -> list[str]:
+    """A name for every column of the file. Those that are not wanted may share one there, so they get numbers."""
+    return [name if name in wanted else f"_{number}" for number, name in enumerate(layout.names)]
+
+
 def is_parquet(path: Path) -> bool:
     with opened(path) as stream:
         return stream.read(4) == b"PAR1"
@@ -183,9 +220,8 @@ def _text(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
         skipped.append(row.number)
         return "skip"
 
-    names = [name if name in wanted else f"_{number}" for number, name in enumerate(layout.names)]
     read = pa.csv.ReadOptions(
-        use_threads=False, block_size=BLOCK_BYTES, skip_rows=layout.skip, column_names=names
+        use_threads=False, block_size=BLOCK_BYTES, skip_rows=layout.skip, column_names=_names(layout, wanted)
     )
     parse = pa.csv.ParseOptions(
         delimiter=layout.separator,
@@ -202,7 +238,7 @@ def _text(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
                 lines = done + 1 + np.arange(len(rows))
                 done += len(rows)
                 lines += np.searchsorted(np.array(skipped, int) - np.arange(len(skipped)), lines, "right")
-                table = pa.table({name: pc.utf8_trim(rows[name], ' \t\xa0"') for name in wanted})
+                table = pa.table({name: pc.utf8_trim(rows[name], PADDING) for name in wanted})
                 yield _without_filler(Batch(path, table, lines), layout)
         except pa.ArrowInvalid as error:
             if ragged:

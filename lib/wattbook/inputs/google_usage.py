@@ -166,7 +166,7 @@ def _slots(
     finished_keys = pd.Index(finished)
     kept = []
     others = np.zeros(2)
-    for rows in numbers(progress.each(paths, progress.Work("task_usage", len(paths), "parts")), USAGE):
+    for rows in progress.each(numbers(paths, USAGE), progress.Work("task_usage", unit="batches")):
         seconds = (rows.end - rows.start).clip(lower=1) / 1e6
         table = pd.DataFrame(
             {

@@ -35,10 +35,11 @@ def read(
     if strange := (columns or {}).keys() - set(KNOWN):
         raise unknown("workload column", strange.pop(), KNOWN)
     spelling = Spelling(decimal, day_first, timezone)
+    mapping = {ours: key(theirs) for ours, theirs in (columns or {}).items()}
+    # The decimal mark of one part binds the next, and only text shows it.
+    may_be_tidy = len(paths) == 1 and decimal != ","
     for part, path in enumerate(paths):
-        for batch, separator, in_seconds in _batches(
-            path, {ours: key(theirs) for ours, theirs in (columns or {}).items()}
-        ):
+        for batch, separator, in_seconds in _batches(path, mapping, may_be_tidy):
             names = batch.table.column_names
             spelling.settle(batch, [name for name in names if name in workload.NUMERIC], separator)
             tasks = pd.DataFrame({name: _convert(batch, name, spelling) for name in names}, copy=False)
@@ -78,7 +79,7 @@ def _match(names: list[str], mapping: dict[str, str]) -> dict[str, str]:
     }
 
 
-def _batches(path: Path, mapping: dict[str, str]) -> Iterator[tuple[Batch, str, bool]]:
+def _batches(path: Path, mapping: dict[str, str], may_be_tidy: bool) -> Iterator[tuple[Batch, str, bool]]:
     """Batches under our names, the separator, and whether `submit` is known not to be in days."""
     needed = list(dict.fromkeys([*workload.REQUIRED, *mapping]))
     if delimited.is_parquet(path):
@@ -109,6 +110,11 @@ def _batches(path: Path, mapping: dict[str, str]) -> Iterator[tuple[Batch, str, 
                 "%s: the column %r is not read; is it %r?", path.name, name, like
             )
     in_seconds = not layout.skip or any(found["submit"].endswith(form[2:]) for form in IN_SECONDS[1:])
-    for batch in delimited.batches(path, layout, list(dict.fromkeys(found.values()))):
+    wanted = list(dict.fromkeys(found.values()))
+    labels = [theirs for ours, theirs in found.items() if ours in workload.LABELS]
+    numeric = [name for name in wanted if name not in labels]
+    may_be_tidy = may_be_tidy and "machine" not in found  # whether it holds numbers turns on the decimal mark
+    tidy = delimited.tidy_batches(path, layout, wanted, numeric) if may_be_tidy else None
+    for batch in tidy or delimited.batches(path, layout, wanted):
         table = pa.table({ours: batch.table[theirs] for ours, theirs in found.items()})
         yield Batch(path, table, batch.lines, batch.unit), layout.separator, in_seconds
