@@ -220,3 +220,53 @@ def test_the_baseline_may_be_a_parameters_value(tmp_path):
     for baseline in ("always", {"awake": "always"}):
         wb.sweep(study | {"baseline": baseline}, tmp_path, workers=1)
         assert list(pd.read_csv(tmp_path / "savings.csv")["mean"]) == pytest.approx([50])
+
+
+WHOLE_SITE = """workloads: {log: {file: jobs.csv, sample: 0.8}}
+clusters: {one: c.yml, both: {sites: sites.yml}}
+policies: {plain: first-fit, waits: {policy: first-fit, when: "own.py:cleaner_soon"}}
+batteries: {none: none, plans: {kwh: 5, kw: 2, dispatch: plan}, own: {kwh: 5, kw: 2, dispatch: "own.py:level"}}
+routes: [carbon, "own.py:by_turns"]
+series: {carbon: north.csv}
+parameters: {start_at: [2023-01-03]}
+seeds: 2
+baseline: plain
+"""
+OWN = """import wattbook as wb
+HOUR = 3600
+def mean(task, state, delay):
+    return wb.expected(state.carbon, task.now + delay, task.now + delay + HOUR)
+def cleaner_soon(task, state):
+    is_worth_it = mean(task, state, HOUR) < 0.95 * mean(task, state, 0)
+    return task.now + HOUR if is_worth_it and task.now < task.submit + 3 * HOUR else task.now
+def level(site, state):
+    return 300 - site.load_w
+def by_turns(task, sites):
+    return task.number % 2
+"""
+
+
+@pytest.mark.thorough
+def test_two_dask_workers_equal_one_process_with_batteries_sites_and_own_functions(
+    study, dask, write, command, tmp_path
+):
+    for name, like in {"north": "germany", "south": "california"}.items():
+        carbon = wb.generate_site(like, days=9).carbon
+        write(carbon.rename("carbon (gCO2/kWh)").to_csv(), f"in/{name}.csv")
+    write("sites: {north: {cluster: c.yml}, south: {cluster: c.yml, supply: sun.csv}}", "in/sites.yml")
+    write((500 * wb.generate_site("california", days=9).solar).rename("power (W)").to_csv(), "in/sun.csv")
+    write(OWN, "in/own.py")
+    file = write(WHOLE_SITE, "in/study.yml")
+    _, address = dask.scheduler()
+    dask.worker()
+    dask.worker()
+    with pytest.importorskip("distributed").Client(address) as client:
+        client.wait_for_workers(2)
+        done = command("sweep", file, "--out", "dask", "--scheduler", address)
+        executed = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert done.returncode == 0, done.stderr
+    assert min(executed.values()) > 5
+    serial = wb.sweep(file, tmp_path / "serial", workers=1)
+    assert (tmp_path / "dask/results.csv").read_text() == (tmp_path / "serial/results.csv").read_text()
+    for axis in ("cluster", "policy", "battery", "route"):
+        assert serial.groupby(axis).carbon_kg.sum().is_unique

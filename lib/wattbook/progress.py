@@ -41,7 +41,7 @@ _lock = threading.Lock()
 def shown(work: Work) -> Iterator[Work]:
     """Show this work while the block runs. If other work has the bar already, this is a note beside it."""
     screen = _screen()
-    if screen is None or work.total == 1:  # a single piece leaves the bar to its parts
+    if screen is None or work.total in (0, 1):  # a single piece leaves the bar to its parts
         yield work
         return
     ended = threading.Event()

@@ -125,7 +125,7 @@ def run_with(
     compiled: bool,
     fields: Iterable[str],
     asked: dict[str, tuple],
-    work: progress.Work | None = None,
+    work: progress.Work,
 ) -> Any:
     """Call the deadline or the slot engine as ``run(*functions, arguments)``, compiled if it can be.
 
@@ -142,7 +142,7 @@ def run_with(
             say_uncompiled(policy, reason)
             compiled = False
     try:
-        return call_engine(partial(engine, arguments), compiled, work or progress.Work(policy.name))
+        return call_engine(partial(engine, arguments), compiled, work)
     except (MemoryError, stopping.Stopped):
         raise
     except Exception as error:

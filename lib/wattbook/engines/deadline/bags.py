@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from wattbook import dvs
+from wattbook import dvs, progress
 from wattbook.core import workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.schedule import COMPLETED, REJECTED, Schedule, always_awake, outcome_table
@@ -57,7 +57,8 @@ def schedule(
     count = 4 * len(tasks)
     while True:  # the most tasks on a processor, and the number of rows, are found by trying
         books = _open_books(len(tasks), cluster.size, depth, count)
-        count = compiling.run_with(engine.run, policy, (jobs, levels, books), compiled, FIELDS, {})
+        shown = progress.Work(policy.name, len(tasks), "tasks", books.accepted.sum)
+        count = compiling.run_with(engine.run, policy, (jobs, levels, books), compiled, FIELDS, {}, shown)
         if count == engine.TOO_DEEP:
             depth *= 4
             count = len(books.rows)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattbook import inspecting
+from wattbook import inspecting, progress
 from wattbook.core import series, workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.hardware import heat_removal_w
@@ -199,7 +199,9 @@ def _pack(
     machines.number = np.arange(size)
     arguments = tasks, _queues(tasks, policy, cores), machines, state, books
     asked = {"choose": (books.offer[0], machines, state), "room": (machines[0], state)}
-    if compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS, asked) == engine.STALLED:
+    work = progress.Work(policy.name, len(books.server), "tasks", lambda: (books.server >= 0).sum())
+    outcome = compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS, asked, work)
+    if outcome == engine.STALLED:
         raise PolicyError(f"policy {policy.name} left tasks waiting for ever, though every machine is empty")
     return books.server, books.start
 
