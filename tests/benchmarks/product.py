@@ -1,14 +1,18 @@
 """Readers, the wind kernel, start-up, sweeps and notebooks."""
 
 import os
+import sys
 from functools import partial
 from itertools import product
 
+import numpy as np
 import pandas as pd
+import simpy_model
 from timing import WATTBOOK, alone, best, process, row
 
 import wattbook as wb
 from cases import common_job, servers
+from wattbook import warmup
 from wattbook.reporting import notebooks
 
 
@@ -52,13 +56,38 @@ def wind(folder):
 
 def start_up(folder):
     common_job(1000).to_csv(folder / "jobs.csv", index=False)
+    wb.generate_site("germany", days=9).carbon.rename("carbon (gCO2/kWh)").to_csv(folder / "carbon.csv")
     small = partial(process, WATTBOOK, "simulate", folder / "jobs.csv")
     row("`wattbook --help`", *best(process(WATTBOOK, "--help")))
-    row("a small `simulate`", *best(small()))
-    row(
-        "the first ever, with compiling",
-        *best(small(env=os.environ | {"WATTBOOK_CACHE": str(folder)}), turns=1),
-    )
+    (usual,) = best(small(env=os.environ | {warmup.SETTING: "0"}))
+    row("a small `simulate`", usual)
+    fresh = os.environ | {"WATTBOOK_CACHE": str(folder)}
+    for what, options in {
+        "": [],
+        ", with `--baseline`": ["--baseline"],
+        ", with `--queue easy`": ["--queue", "easy"],
+        ", with a carbon file": ["--carbon", folder / "carbon.csv", "--start-at", "2023-01-03"],
+    }.items():
+        (seconds,) = best(small(*options, env=fresh), turns=1)
+        row(f"the first ever{what}", seconds, f"{seconds / usual:.1f}× a later one")
+    row("the first that compiles", *best(small(env=fresh | {warmup.SETTING: "0"}), turns=1))
+
+
+def whole_command(folder):
+    """A million tasks like the common job's, but drawn afresh and five times as long."""
+    rng = np.random.default_rng(7)
+    count = 1_000_000
+    tasks = {
+        "submit": np.sort(rng.uniform(0, 86400, count)),
+        "duration": 5 * np.minimum(rng.lognormal(np.log(60), 1.5, count), 21600),
+        "cores": rng.integers(1, 5, count),
+    }
+    pd.DataFrame(tasks).round(6).to_csv(folder / "jobs.csv", index=False)
+    (folder / "c.yml").write_text(str(servers(3000, 32)))
+    options = ["--cluster", folder / "c.yml", "--policy", "first-fit"]
+    ours = process(WATTBOOK, "simulate", folder / "jobs.csv", *options)
+    fast, slow = best(ours, process(sys.executable, simpy_model.__file__, folder / "jobs.csv"))
+    row("another million tasks, durations × 5, whole command", fast, f"{slow / fast:.1f}× SimPy")
 
 
 def sweeps(folder):

@@ -17,6 +17,7 @@ import shapes
 import supplying
 
 import wattbook as wb
+from wattbook import warmup
 
 BENCHMARKS = [engine.common, engine.tenfold, engine.policies, shapes.shapes, shapes.sizes, shapes.own_policy]
 BENCHMARKS += [models.queueing, models.loss_queue, models.deadlines, product.wind]
@@ -28,10 +29,12 @@ BENCHMARKS += [
     supplying.battery_plan,
     deferring.deferral,
 ]
+BENCHMARKS += [product.whole_command]
 BENCHMARKS += [learning.environment, product.sweeps, product.overhead, product.quick_notebooks]
 
 if __name__ == "__main__":
     logging.getLogger("wattbook").setLevel(logging.ERROR)
+    warmup.budget_s = 0.0  # or small inputs might be timed as plain Python
     known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
     if strange := set(sys.argv[1:]) - set(known):
         sys.exit(f"no benchmark {strange.pop()}; choose from {', '.join(known)}")

@@ -116,3 +116,34 @@ def test_day_numbers_are_not_taken_for_seconds(tmp_path):
 @pytest.mark.parametrize("cell", ["1\xa0800,5", "1 800,500", "1'800.5"])
 def test_a_grouped_number_alone_settles_the_decimal_mark(write, cell):
     assert list(wb.read_workload(write(f"submit;duration;cores\n0;{cell};1\n")).duration) == [1800.5]
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "9,1.234,1,7,ann",
+        '9, 1e3 ,"2",nan," bob "',
+        "9,+5,1,,ann",
+        "9,00:01:30,1,7,ann",
+        '9,"1,234.5",1,7,ann',
+        "9,0x10,1,7,ann",
+        "9,-1,1,7,ann",
+        "9,inf,1,7,ann",
+        "9,5,1",
+        "\n9,5,1,7,ann",
+        "submit,duration,cores,memory,user",
+    ],
+)
+def test_reading_a_tidy_file_at_once_changes_nothing(last, write, monkeypatch):
+    def read():
+        try:
+            tasks = wb.read_workload(file, sample=0.8)
+        except wb.InputError as error:
+            return str(error)
+        return tasks.to_csv(), list(tasks.dtypes), tasks.attrs
+
+    file = write("a title\nsubmit,duration,cores,memory,user\n" + "0.5,3,1,2,ann\n" * 30 + last)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 128)
+    at_once = read()
+    monkeypatch.setattr(delimited, "AT_ONCE_BYTES", 0)
+    assert at_once == read()

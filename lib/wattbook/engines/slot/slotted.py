@@ -199,7 +199,7 @@ def _pack(
     machines.number = np.arange(size)
     arguments = tasks, _queues(tasks, policy, cores), machines, state, books
     asked = {"choose": (books.offer[0], machines, state), "room": (machines[0], state)}
-    work = progress.Work(policy.name, len(books.server), "tasks", lambda: (books.server >= 0).sum())
+    work = progress.Work(policy.name, len(books.server), "tasks", lambda: int((books.server >= 0).sum()))
     outcome = compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS, asked, work)
     if outcome == engine.STALLED:
         raise PolicyError(f"policy {policy.name} left tasks waiting for ever, though every machine is empty")
