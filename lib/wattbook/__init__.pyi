@@ -28,8 +28,14 @@ from .engines.event.interface import efficient_first as efficient_first
 from .engines.event.interface import estimate_error as estimate_error
 from .engines.event.interface import first_fit as first_fit
 from .engines.event.interface import fits as fits
+from .engines.event.interface import next_awake as next_awake
+from .engines.event.interface import next_tightest as next_tightest
 from .engines.event.interface import servers_for as servers_for
 from .engines.event.interface import starts_at as starts_at
+from .engines.event.interface import tightest as tightest
+from .engines.event.sorting import ALL_AWAKE as ALL_AWAKE
+from .engines.event.sorting import OF_GROUP as OF_GROUP
+from .engines.event.sorting import WITH_LABEL as WITH_LABEL
 from .engines.event.views import Server as Server
 from .engines.event.views import Task as Task
 from .engines.event.views import Tick as Tick

@@ -4,20 +4,18 @@ import numpy as np
 
 from wattbook.core.hardware import Record
 from wattbook.engines.event.indexes import ASLEEP_BY_SIZE, BY_NUMBER, WAIT, search
-from wattbook.engines.event.interface import State, awake_servers, fits
+from wattbook.engines.event.interface import State, tightest
 from wattbook.jit import jitable
 
 
 @jitable
 def best_fit(task: Record, servers: np.recarray, state: State) -> int:
-    """The server with room that has the fewest free cores. Looks at every awake server."""
-    best = search(ASLEEP_BY_SIZE, 0, task, servers, state)
-    least = np.inf if best == WAIT else servers[best].free_cores
-    for s in awake_servers(state):
-        free = servers[s].free_cores
-        if (free >= task.cores) & (free <= least) and (free < least or s < best) and fits(task, servers[s]):
-            best, least = s, free
-    return best
+    """The server with room that has the fewest free cores. Equal ones go by number."""
+    awake = tightest(task, servers, state)
+    asleep = search(ASLEEP_BY_SIZE, 0, task, servers, state)
+    if awake == WAIT or asleep == WAIT:
+        return max(awake, asleep)
+    return awake if (servers[awake].free_cores, awake) < (servers[asleep].free_cores, asleep) else asleep
 
 
 @jitable

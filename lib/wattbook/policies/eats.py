@@ -7,13 +7,22 @@ import numpy as np
 
 from wattbook.core.hardware import FAN, Record, gpus_w, heat_removal_w, server_w
 from wattbook.engines.event.indexes import AWAKE, WAIT, search
-from wattbook.engines.event.interface import State, added_w, can_wake, first_spare, fits
+from wattbook.engines.event.interface import (
+    State,
+    added_w,
+    can_wake,
+    first_spare,
+    next_empty,
+    next_tightest,
+    tightest,
+)
+from wattbook.engines.event.sorting import WITH_LABEL, first_from, following
 from wattbook.jit import inlined, inlined_array, jitable
 from wattbook.power import Numbers
 
 RANDOM, TABLE_ORDER, EFFICIENT = range(3)  # which sleeping server a baseline wakes
 WAKE = ["random", "table", "efficient"]
-ANY_LABEL = 0.0
+NO_LABEL = 0.0  # that of an empty server
 TIE = 1e-9  # costs closer than this, relatively, are equal
 
 
@@ -30,12 +39,6 @@ def label_of(task: Record, slot_s: float, state: State) -> float:
     end_s = task.now - state.origin + task.estimate
     alpha, beta = classify(task.estimate / slot_s, end_s / slot_s)
     return alpha + 64 * beta
-
-
-@inlined
-def matches(slot: int, label: float, state: State) -> bool:
-    """Whether the awake server at this place in the list has the label, or is empty. Label 0 matches all."""
-    return (state.labels[slot] == label) | (state.labels[slot] == 0) | (label == 0)
 
 
 @inlined
@@ -73,22 +76,49 @@ def _with_cooling(watts: float, module: Record, state: State) -> float:
     return watts + heat_removal_w(module.power_w + watts, state.plant) - before
 
 
+@inlined
+def next_matching(after: int, task: Record, servers: np.recarray, state: State) -> int:
+    """The awake servers with room and the task's label, and then an empty one of each group. Start with `WAIT`."""
+    if after == WAIT:
+        s = tightest(task, servers, state, WITH_LABEL, task.label)
+    elif servers[after].label == NO_LABEL:
+        return next_empty(after, task, servers, state)
+    else:
+        s = next_tightest(after, task, servers, state, WITH_LABEL)
+    return s if s != WAIT else next_empty(WAIT, task, servers, state)
+
+
+@inlined
+def cheaper(s: int, cost: float, best: int, least: float) -> tuple[int, float]:
+    """Of a server and the best so far, the one with the lower cost, and that cost. Equal ones go by number."""
+    tie = TIE * abs(least)
+    is_cheaper = best == WAIT or cost < least - tie or (cost <= least + tie and s < best)
+    return (int(s), cost) if is_cheaper else (best, least)
+
+
 @jitable
-def cheapest_awake(
-    task: Record, label: float, look_ahead: float, servers: np.recarray, state: State
+def cheapest_matching(
+    task: Record, look_ahead: float, servers: np.recarray, state: State
 ) -> tuple[int, float]:
-    """Among the awake servers with this label, or all of them for label 0."""
-    best, least = WAIT, np.inf
-    for slot in range(state.tally[0].awake):
-        if matches(slot, label, state) and fits(task, servers[state.awake[slot]]):
-            s = state.awake[slot]
-            cost = marginal_j(task, servers[s], look_ahead, state)
-            if (
-                best == WAIT
-                or cost < least - TIE * abs(least)
-                or (cost <= least + TIE * abs(least) and s < best)
-            ):
-                best, least = s, cost
+    """The awake server that adds the least energy, among those that have the task's label or are empty, and its joules."""
+    best = WAIT
+    least = np.inf
+    s = next_matching(WAIT, task, servers, state)
+    while s != WAIT:
+        best, least = cheaper(s, marginal_j(task, servers[s], look_ahead, state), best, least)
+        s = next_matching(s, task, servers, state)
+    return best, least
+
+
+@jitable
+def cheapest_awake(task: Record, look_ahead: float, servers: np.recarray, state: State) -> tuple[int, float]:
+    """The same among all awake servers."""
+    best = WAIT
+    least = np.inf
+    s = tightest(task, servers, state)
+    while s != WAIT:
+        best, least = cheaper(s, marginal_j(task, servers[s], look_ahead, state), best, least)
+        s = next_tightest(s, task, servers, state)
     return best, least
 
 
@@ -126,27 +156,34 @@ def eats(
 ) -> int:
     """Algorithm 1: the least marginal energy (Algorithm 2) among servers with the task's label and sleeping servers.
 
-    With neither, the cheapest awake server with room. Looks at every awake server and every kind.
+    With neither, the cheapest awake server with room.
     `slot_s` is the unit of time of Eq. 18, in seconds. Without `classify`, every awake server is a candidate.
     Without `look_ahead`, a task is not charged for keeping a busy server awake for longer.
     """
-    task.label = label_of(task, slot_s, state) if classify else ANY_LABEL  # Eq. 18
-    awake, awake_j = cheapest_awake(task, task.label, look_ahead, servers, state)
+    if classify:
+        task.label = label_of(task, slot_s, state)  # Eq. 18
+        awake, awake_j = cheapest_matching(task, look_ahead, servers, state)
+    else:
+        awake, awake_j = cheapest_awake(task, look_ahead, servers, state)
     asleep = cheapest_asleep(task, awake_j, servers, state)
     if asleep != WAIT:
         return asleep
     if awake == WAIT:
-        awake, _ = cheapest_awake(task, ANY_LABEL, look_ahead, servers, state)
+        awake, _ = cheapest_awake(task, look_ahead, servers, state)
     return awake
 
 
 @jitable
 def to_wake(m: int, rule: float, task: Record, servers: np.recarray, state: State) -> int:
     """A sleeping server of module `m` that fits: drawn evenly, the first, or the most efficient."""
-    module, total, best, least = state.modules[m], 0, WAIT, np.inf
+    module = state.modules[m]
+    total = 0
     for g in range(module.first_group, module.stop_group):
-        total += state.groups[g].spare * can_wake(state.groups[g], task, servers)
+        if can_wake(state.groups[g], task, servers):
+            total += state.groups[g].spare
     ticket = int(task.draw * total) if rule == RANDOM else 0
+    best = WAIT
+    least = np.inf
     for g in range(module.first_group, module.stop_group):
         group = state.groups[g]
         if can_wake(group, task, servers):
@@ -154,7 +191,8 @@ def to_wake(m: int, rule: float, task: Record, servers: np.recarray, state: Stat
             ticket -= group.spare
             key = kind.inefficiency if rule == EFFICIENT else 0.0
             if ticket < 0 and key < least:
-                best, least = g, key
+                best = g
+                least = key
     return WAIT if best == WAIT else first_spare(state.groups[best], task, servers, state)
 
 
@@ -196,24 +234,32 @@ def tech_1(task: Record, servers: np.recarray, state: State, wake: float = RANDO
 
 
 @inlined
-def survey_modules(task: Record, servers: np.recarray, state: State) -> int:
-    """Note in each module the tasks with this task's label, as `tag`, and the first such server with room, as `pick`.
+def pick_in_modules(task: Record, servers: np.recarray, state: State) -> int:
+    """Note as each module's `pick` its first server with room that has the task's label or is empty.
 
     Returns the first of all the picks, or `WAIT`.
     """
     first = WAIT
     for module in state.modules:
-        module.tag = 0
         module.pick = WAIT
-    for slot in range(state.tally[0].awake):
-        if matches(slot, task.label, state):
-            s = state.awake[slot]
-            module = state.modules[servers[s].module]
-            module.tag += servers[s].tasks
-            if fits(task, servers[s]):
-                module.pick = s if module.pick == WAIT else min(module.pick, s)
-                first = s if first == WAIT else min(first, s)
+    s = next_matching(WAIT, task, servers, state)
+    while s != WAIT:
+        module = state.modules[servers[s].module]
+        module.pick = s if module.pick == WAIT else min(module.pick, s)
+        first = s if first == WAIT else min(first, s)
+        s = next_matching(s, task, servers, state)
     return first
+
+
+@inlined
+def count_in_modules(label: float, servers: np.recarray, state: State) -> None:
+    """Note as each module's `tag` how many tasks run on its servers with this label."""
+    for module in state.modules:
+        module.tag = 0
+    s = first_from(WITH_LABEL, label, -np.inf, 0, servers, state)
+    while s != WAIT:
+        state.modules[servers[s].module].tag += servers[s].tasks
+        s = following(s, 0.0, state.nodes[WITH_LABEL])
 
 
 @inlined
@@ -241,9 +287,10 @@ def tech_2(
     tasks of that label. With the setting `spread`, that module comes first even if another has room.
     """
     task.label = label_of(task, slot_s, state)  # Eq. 18
-    matching = survey_modules(task, servers, state)
+    matching = pick_in_modules(task, servers, state)
     if matching != WAIT and not spread:
         return matching
+    count_in_modules(task.label, servers, state)
     for _ in range(len(state.modules)):
         m = fewest_alike(state.modules)
         s = state.modules[m].pick

@@ -56,7 +56,7 @@ def occupy(fleet: Fleet, s: int, sign: int, requests: np.ndarray, t: int) -> Non
         server.gpu_relief = 0.0
         server.relief = 0.0
         server.busy_until = -np.inf
-        fleet.state.labels[server.slot] = 0.0
+        server.label = 0.0
     _refresh(fleet, s)
 
 
@@ -88,11 +88,9 @@ def switch(fleet: Fleet, s: int, awake: bool, is_open: bool, now: float) -> None
         stint.sleep = np.inf
         server.slot = tally.awake
         state.awake[server.slot] = s
-        state.labels[server.slot] = 0.0
     elif server.awake and not awake:
         fleet.stints[server.stint].sleep = now
         last = state.awake[tally.awake - 1]  # takes this server's place in the list
-        state.labels[server.slot] = state.labels[tally.awake - 1]
         state.awake[server.slot] = last
         fleet.servers[last].slot = server.slot
     tally.awake += int(awake) - int(server.awake)

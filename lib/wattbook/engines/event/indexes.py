@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wattbook.core.hardware import Record, covers
+from wattbook.engines.event.sorting import note_change
 from wattbook.jit import inlined, jitable
 
 WAIT = -1  # no server
@@ -134,6 +135,7 @@ def _build(index: int, second: int, servers: np.recarray, trees: np.ndarray, ord
 @inlined
 def reindex(s: int, servers: np.recarray, state: Any) -> None:
     """Bring the indexes in use up to date after server `s` changed."""
+    note_change(s, servers, state)
     trees = state.trees
     used = state.tally[0].indexes
     index = 0

@@ -17,8 +17,9 @@ from wattbook.core.hardware import (
     server_w,
 )
 from wattbook.engines.compiling import MAX_PARAMETERS
-from wattbook.engines.event import indexes
-from wattbook.engines.event.indexes import ASLEEP, BY_EFFICIENCY, BY_NUMBER, search
+from wattbook.engines.event import indexes, sorting
+from wattbook.engines.event.indexes import ASLEEP, AWAKE, BY_EFFICIENCY, BY_NUMBER, WAIT, search
+from wattbook.engines.event.sorting import ALL_AWAKE, WITH_LABEL
 from wattbook.engines.event.views import SERVER, TASK, TICK
 from wattbook.engines.record import NOTES
 from wattbook.forecast.signals import NO_SIGNAL
@@ -37,9 +38,11 @@ MAX_CALENDAR_ROWS = 64  # two for the cluster, and two for each of its first 31 
 NO_CALENDAR = np.zeros((0, 0), SLOT).view(np.recarray)
 # `extended` is the server whose `busy_until` was last put off, and `second` the resource that the indexes keep beside
 # cores. `empty_w` to `gpu_w`, `slot`, and for each of its rows `bookable` and `usual_urgent`, belong to the calendar.
+# The module `sorting` keeps `sortings`, `changes` and `last_changed`.
 TALLY = record_type(
     dict.fromkeys(["finished", "misjudged", "doubt", "empty_w", "full_w", "gpu_w"], float)
-    | dict.fromkeys(["awake", "indexes", "second", "slot"], int),
+    | dict.fromkeys(["awake", "indexes", "second", "slot"], int)
+    | dict.fromkeys(["sortings", "changes", "last_changed"], int),
     [
         ("extended", "i8"),
         ("arguments", "f8", (4, MAX_PARAMETERS)),
@@ -64,8 +67,6 @@ class State(NamedTuple):
         The time of the first submission.
     modules
         For each cooling module: `cores`, `busy_cores`, `power_w` and the servers `awake`. `tag` and `pick` are yours.
-    labels
-        For each of `wb.awake_servers`, the ``task.label`` of its first task, or 0 while it is empty.
 
     The other fields serve the helpers, such as the `calendar` behind `wb.has_room`.
     """
@@ -79,7 +80,7 @@ class State(NamedTuple):
     plant: Plant
     tally: np.recarray
     awake: np.ndarray
-    labels: np.ndarray
+    nodes: np.ndarray
     trees: np.ndarray
     orders: np.ndarray
     pools: np.ndarray
@@ -127,7 +128,7 @@ def prepare(hardware: Hardware, settings: list[float], origin: float) -> tuple[n
         plant=hardware.plant,
         tally=tally.view(np.recarray),
         awake=np.zeros(count, np.int32),
-        labels=np.zeros(count),
+        nodes=sorting.prepare(count),
         trees=trees,
         orders=orders,
         pools=pools,
@@ -207,6 +208,61 @@ def first_fit(task: Record, servers: np.recarray, state: State) -> int:
 def efficient_first(task: Record, servers: np.recarray, state: State) -> int:
     """The server with room that has the fewest peak watts per core or, among those with GPUs, per GPU."""
     return search(BY_EFFICIENCY, 0, task, servers, state)
+
+
+@inlined
+def next_awake(after: int, task: Record, servers: np.recarray, state: State) -> int:
+    """The next awake server by number that fits the task, or `WAIT`. Start with `WAIT` for `after`."""
+    return search(AWAKE, max(after + 1, 0), task, servers, state)
+
+
+@jitable
+def tightest(
+    task: Record, servers: np.recarray, state: State, among: int = ALL_AWAKE, value: float = 0.0
+) -> int:
+    """The awake server with the fewest free cores that fits the task, or `WAIT`. Equal ones go by number.
+
+    Parameters
+    ----------
+    among, value
+        `wb.ALL_AWAKE`; or `wb.WITH_LABEL` and a label; or `wb.OF_GROUP` and a ``server.group``.
+    """
+    if not 0 <= among < len(state.nodes):
+        raise ValueError("among must be wb.ALL_AWAKE, wb.OF_GROUP or wb.WITH_LABEL")
+    s = sorting.first_from(among, value, task.cores - 1e-9, 0, servers, state)
+    return first_that_fits(s, among, task, servers, state)
+
+
+@inlined
+def next_tightest(s: int, task: Record, servers: np.recarray, state: State, among: int = ALL_AWAKE) -> int:
+    """The server that comes after `s`, which `tightest` or this function gave, or `WAIT` after the last."""
+    if not (0 <= among < len(state.nodes) and 0 <= s < len(servers) and state.nodes[among, s].is_listed):
+        raise ValueError("next_tightest needs a server that wb.tightest gave, with the same among")
+    return first_that_fits(_following(s, among, task, state), among, task, servers, state)
+
+
+@jitable
+def next_empty(after: int, task: Record, servers: np.recarray, state: State) -> int:
+    """Of the awake servers without a label that fit, one for each group in turn. `WAIT` starts and ends the turn."""
+    if after == WAIT:
+        return tightest(task, servers, state, WITH_LABEL, 0.0)
+    next_group = servers[after].group + 1
+    number = state.groups[next_group].first if next_group < len(state.groups) else len(servers)
+    s = sorting.first_beyond(WITH_LABEL, after, number, servers, state)
+    return first_that_fits(s, WITH_LABEL, task, servers, state)
+
+
+@inlined
+def first_that_fits(s: int, among: int, task: Record, servers: np.recarray, state: State) -> int:
+    """Server `s` if it fits the task, or else the next in its sorting that does."""
+    while s != WAIT and not fits(task, servers[s]):
+        s = _following(s, among, task, state)
+    return s
+
+
+@inlined
+def _following(s: int, among: int, task: Record, state: State) -> int:
+    return sorting.following(s, task.request[state.tally[0].second], state.nodes[among])
 
 
 @inlined

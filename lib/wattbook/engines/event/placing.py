@@ -166,7 +166,7 @@ def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> 
         if not server.awake:
             set_awake(fleet, s, True, offer.now)
         if not server.tasks:
-            fleet.state.labels[server.slot] = offer.label
+            server.label = offer.label
         if control is not None:
             level = level_of(part, control, fleet, books)
             control.relief[progress.rows + part, 0] = offer.cores * (1 - level.core_load)

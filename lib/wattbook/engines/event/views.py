@@ -39,7 +39,7 @@ class Task:
     draw
         A uniform number from 0 to 1, from the run's seed.
     label
-        Yours to set in `choose`. An empty server takes the label of its first task, in ``state.labels``.
+        Yours to set in `choose`. An empty server takes the label of its first task.
     """
 
     now: float
@@ -92,10 +92,12 @@ class Server:
         Whether `awake` or `how_many` keeps it awake even when it is empty.
     busy_until
         When its tasks are expected to have ended, going by estimates. It is -inf when empty.
+    label
+        The ``task.label`` of its first task, or 0 while it is empty.
     boot_s, idle_timeout_s, switch_on_j, switch_off_j
         As in the cluster file.
-    kind, module
-        Its entry in the cluster file and its cooling module, each counted from 0.
+    kind, module, group
+        Its entry in the cluster file, its cooling module, and the servers that share both. Each is counted from 0.
     """
 
     free_cores: float
@@ -105,8 +107,10 @@ class Server:
     busy_until: float
     ready_at: float
     power_w: float
+    label: float
     number: int
     tasks: int
+    group: int
     awake: bool
     open: bool
     planned: bool
@@ -156,9 +160,11 @@ class Tick:
 # The engine's own notes on a server. `relief` is the busy cores that its power curve does not see, since their tasks
 # run at lower levels, and `gpu_relief` likewise.
 # `slot` is its place in the list of awake servers, and `stint` the row of its present waking.
+# `has_changed` and `changed_before` link it into a list of the module `sorting`.
 _KEPT = {
     "timed": bool,
-    "group": int,
+    "has_changed": bool,
+    "changed_before": int,
     "slot": int,
     "stint": int,
     "sleep_at": float,
