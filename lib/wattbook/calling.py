@@ -14,7 +14,7 @@ import numba
 import numpy as np
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from wattbook import inspecting, jit, stopping
+from wattbook import inspecting, jit, stopping, warmup
 from wattbook.errors import PolicyError, line_in, unknown
 
 _compiled: dict[tuple, Any] = {}  # users' functions, or None for those that numba cannot compile
@@ -39,16 +39,26 @@ def loop_with(loop: Callable, function: Callable, what: str, seen: tuple, *more:
     """
     asked = seen[0][0], *seen[1:]
     name = f"the {what} {getattr(function, '__name__', '')}".strip()
-    pointer = None
-    if not jit.DISABLED:
+    arguments = *seen, *more
+    plain = partial(loop, partial(_number_from, function))
+
+    def load() -> Callable:
         signature = numba.float64(*map(_type_of, asked))
         pointer = _pointer(function, signature, name)
-    try:
         if pointer is None:
-            return loop(partial(_number_from, function), *seen, *more)
-        kinds = numba.types.FunctionType(signature), *map(_type_of, (*seen, *more))
+            return plain
+        kinds = numba.types.FunctionType(signature), *map(_type_of, arguments)
         (overload,) = kept_on_disk(loop, kinds).overloads.values()
-        return stopping.run(partial(overload.entry_point, pointer, *seen, *more))
+        return partial(overload.entry_point, pointer)
+
+    if jit.DISABLED:
+        chosen: Callable = plain
+    else:
+        chosen = (
+            warmup.compiled_or_plain(load, plain, arguments) if inspecting.is_built_in(function) else load()
+        )
+    try:
+        return plain(*arguments) if chosen is plain else stopping.run(partial(chosen, *arguments))
     except (MemoryError, stopping.Stopped):
         raise
     except Exception as error:

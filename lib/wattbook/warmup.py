@@ -88,7 +88,7 @@ def _try_plain(load: Callable[[], Callable], plain: Callable, *arguments: Any) -
 
 
 def _suit_plain_python(arguments: tuple) -> bool:
-    """Whether these are numbers and small arrays. NumPy rounds float32 otherwise than numba, so that is left out."""
+    """Whether these are numbers and small arrays. float32 is left out, since numba widens it where NumPy does not."""
     parts = list(_parts(arguments))
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
     if not arrays or not all(isinstance(part, np.ndarray | np.number | int | float | None) for part in parts):
