@@ -42,6 +42,8 @@ def kernel(function: Callable[..., Any], signature: Any = None, **options: Any) 
     compiled._cache = _HealingCache(function)
     if signature is None:
         compiled._compile_for_args = partial(_for_new_types, compiled._compile_for_args, function)
+        # This would search every installed package for extensions of numba. Compiling does that by itself.
+        compiled._compilation_chain_init_hook = lambda: None
     else:
         compiled.compile(signature)
         compiled.disable_compile()

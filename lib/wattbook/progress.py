@@ -17,6 +17,9 @@ T = TypeVar("T")
 
 DELAY_S = 2.0
 REFRESH_S = 0.25
+WITH_TOTAL = "{l_bar}{bar}| {n_fmt}/{total_fmt} {unit} [{elapsed}<{remaining}{postfix}]"
+WITH_COUNT = "{desc}: {n_fmt} {unit} [{elapsed}{postfix}]"
+TIME_ALONE = "{desc} [{elapsed}{postfix}]"
 
 
 @dataclass(eq=False)
@@ -124,9 +127,9 @@ def _draw(work: Work, screen: Any, ended: threading.Event) -> None:
         desc=work.name,
         total=work.total,
         initial=at_first,
-        unit=f" {work.unit}",
+        unit=work.unit,
         unit_scale=(work.total or sys.maxsize) >= 10_000,
-        bar_format=None if work.unit else "{desc}: {elapsed}{postfix}",
+        bar_format=WITH_TOTAL if work.total else WITH_COUNT if work.unit else TIME_ALONE,
         file=screen,
         leave=False,
         ncols=100 if isinstance(screen, _Cell) else None,

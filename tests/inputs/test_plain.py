@@ -130,6 +130,7 @@ def test_a_grouped_number_alone_settles_the_decimal_mark(write, cell):
         "9,-1,1,7,ann",
         "9,inf,1,7,ann",
         "9,5,1",
+        '9,5,1,7,"' + "9,5,1,7,ann\n" * 6 + '"',
         "\n9,5,1,7,ann",
         "submit,duration,cores,memory,user",
     ],

@@ -161,7 +161,7 @@ def tidy_batches(path: Path, layout: Layout, wanted: list[str], numeric: list[st
     read = pa.csv.ReadOptions(
         block_size=BLOCK_BYTES, skip_rows=layout.skip, column_names=_names(layout, wanted)
     )
-    parse = pa.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+    parse = pa.csv.ParseOptions(ignore_empty_lines=False)
     types = {name: pa.float64() if name in numeric else pa.string() for name in wanted}
     convert = pa.csv.ConvertOptions(column_types=types, include_columns=wanted, null_values=[])
     try:
