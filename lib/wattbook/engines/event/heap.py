@@ -6,6 +6,8 @@ import numpy as np
 
 from wattbook.jit import inlined
 
+unsigned = np.uint64  # as an index, it spares numba the test for a negative one
+
 
 class Heap(NamedTuple):
     """Entries sit at 1 to `items[0]`; the key after the last is always inf, so `first` needs no check.
@@ -34,7 +36,8 @@ def with_more_room(heap: Heap, more: int) -> Heap:
 
 @inlined
 def clear(heap: Heap) -> None:
-    heap.keys[1], heap.items[0] = np.inf, 0
+    heap.keys[1] = np.inf
+    heap.items[0] = 0
 
 
 @inlined
@@ -64,24 +67,35 @@ def push(heap: Heap, key: float, item: int) -> None:
 @inlined
 def pop(heap: Heap) -> int:
     """Remove the least entry and return its item."""
-    keys, _, items = heap
-    top, last = items[1], items[0]
-    key, item = keys[last], items[last]
-    keys[last], items[0] = np.inf, last - 1
+    keys, bits, items = heap
+    top = items[1]
+    last = items[0]
+    key = keys[last]
+    item = items[last]
+    keys[last] = np.inf
+    items[0] = last - 1
     if last > 1:
-        hole, child = 1, 2
+        hole = 1
+        child = 2
         while child < last:  # sink the hole to the bottom without a branch to mispredict, then fill it
-            child += heap.bits[child + 1] < heap.bits[child]
-            keys[hole], items[hole] = keys[child], items[child]
-            hole, child = child, 2 * child
+            child += bits[unsigned(child + 1)] < bits[unsigned(child)]
+            _copy(heap, child, hole)
+            hole = child
+            child *= 2
         _rise(heap, hole, key, item)
     return top
 
 
 @inlined
 def _rise(heap: Heap, hole: int, key: float, item: int) -> None:
-    keys, _, items = heap
-    while hole > 1 and key < keys[hole >> 1]:
-        keys[hole], items[hole] = keys[hole >> 1], items[hole >> 1]
+    while hole > 1 and key < heap.keys[hole >> 1]:
+        _copy(heap, hole >> 1, hole)
         hole >>= 1
-    keys[hole], items[hole] = key, item
+    heap.keys[hole] = key
+    heap.items[hole] = item
+
+
+@inlined
+def _copy(heap: Heap, source: int, target: int) -> None:
+    heap.keys[unsigned(target)] = heap.keys[unsigned(source)]
+    heap.items[unsigned(target)] = heap.items[unsigned(source)]

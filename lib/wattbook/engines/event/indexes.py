@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from wattbook.core.hardware import Record, covers
+from wattbook.engines.event.heap import unsigned
 from wattbook.engines.event.sorting import note_change
 from wattbook.jit import inlined, jitable
 
@@ -67,7 +68,9 @@ def search_with(cores: float, index: int, start: int, task: Record, servers: np.
     trees = state.trees
     second = task.request[state.tally[0].second]
     leaves = trees.shape[1] // 2
-    node = 0 if start >= len(servers) else leaves + start if start else 1
+    if start >= len(servers):
+        return WAIT
+    node = leaves + start if start else 1
     while node:
         if (
             trees[index, node, 0] >= cores
@@ -75,7 +78,7 @@ def search_with(cores: float, index: int, start: int, task: Record, servers: np.
             and _may_enter(task, state.pools, index, node)
         ):
             if node < leaves:
-                node *= BRANCHES
+                node = _first_child(trees, index, node, cores)
                 continue
             s = state.orders[index, 0, node - leaves]
             if covers(servers[s].free, task.request):
@@ -85,6 +88,16 @@ def search_with(cores: float, index: int, start: int, task: Record, servers: np.
             _lower(trees, index, node)
         node = node + 1 if node > 1 else 0
     return WAIT
+
+
+@inlined
+def _first_child(trees: np.ndarray, index: int, node: int, cores: float) -> int:
+    """The first child with so many cores, or else the last. Trying them all leaves no branch to mispredict."""
+    first = BRANCHES * node
+    found = BRANCHES - 1
+    for child in range(BRANCHES - 2, -1, -1):
+        found = child if trees[index, unsigned(first + child), 0] >= cores else found
+    return first + found
 
 
 @inlined
@@ -101,7 +114,8 @@ def _may_enter(task: Record, pools: np.ndarray, index: int, node: int) -> bool:
 @inlined
 def _lower(trees: np.ndarray, index: int, node: int) -> None:
     cores = second = -1.0
-    for child in range(BRANCHES * node, BRANCHES * node + BRANCHES):
+    for number in range(BRANCHES):
+        child = unsigned(BRANCHES * node + number)
         cores = max(cores, trees[index, child, 0])
         second = max(second, trees[index, child, 1])
     trees[index, node, 0] = cores

@@ -22,6 +22,7 @@ from wattbook.engines.event.indexes import ASLEEP, AWAKE, BY_EFFICIENCY, BY_NUMB
 from wattbook.engines.event.sorting import ALL_AWAKE, WITH_LABEL
 from wattbook.engines.event.views import SERVER, TASK, TICK
 from wattbook.engines.record import NOTES
+from wattbook.engines.references import by_reference
 from wattbook.forecast.signals import NO_SIGNAL
 from wattbook.jit import inlined, inlined_array, jitable
 
@@ -52,6 +53,7 @@ TALLY = record_type(
 )
 
 
+@by_reference
 class State(NamedTuple):
     """The data centre beyond its servers.
 

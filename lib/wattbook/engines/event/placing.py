@@ -213,7 +213,7 @@ def finish(row: int, now: float, tasks: Tasks, control: Control | None, fleet: F
     s = books.server[row]
     tally = fleet.state.tally[0]
     tally.finished += 1
-    if tasks.estimate[t] != tasks.duration[t]:
+    if tally.doubt and tasks.estimate[t] != tasks.duration[t]:  # without doubt, all estimates are exact
         shorter = min(tasks.estimate[t], tasks.duration[t])
         tally.misjudged += 1 - shorter / max(tasks.estimate[t], tasks.duration[t])
     if control is not None:
