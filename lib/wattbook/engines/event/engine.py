@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from wattbook.core.hardware import Record
-from wattbook.engines.event import heap
-from wattbook.engines.event.backfilling import Reservation, backfill
+from wattbook.engines.event import backfilling, heap
+from wattbook.engines.event.backfilling import Easy, backfill, pop_head
 from wattbook.engines.event.books import CHOSEN, DONE, OUT_OF_NEWS, STALLED, WAITS, Books, Tasks
 from wattbook.engines.event.capping import NOBODY, is_capped, next_change
 from wattbook.engines.event.controlling import Control, ask_how_many, ask_when, gather, rebook, tell_news
@@ -52,7 +52,7 @@ def run(
     tasks: Tasks,
     plan: Plan,
     queue_limit: int,
-    easy: Reservation | None,
+    easy: Easy | None,
     control: Control | None,
     fleet: Fleet,
     books: Books,
@@ -76,7 +76,7 @@ def run(
                 control.timer[0].next_tick = np.inf
             now = min(now, control.timer[0].next_tick)
             if is_capped(control.cap) and heap.size(books.queue):
-                now = min(now, _next_relief(next_step, tasks, control, fleet, books))
+                now = min(now, _next_relief(next_step, tasks, easy, control, fleet, books))
             if control.timer[0].news_until < now < np.inf:
                 control.timer[0].news_until = now
                 return OUT_OF_NEWS
@@ -85,7 +85,7 @@ def run(
             if not heap.size(books.queue):
                 sleep_before(fleet, now)
                 return DONE
-            describe(tasks, heap.pop(books.queue), books)
+            describe(tasks, pop_head(books, easy), books)
             if with_room(offer, fleet.servers) >= offer.parts:
                 return STALLED
             now = offer.now  # the plan never opens enough servers for that task, so it stays rejected
@@ -95,6 +95,7 @@ def run(
             sleep_before(fleet, now)
         while heap.first(books.running) <= now:
             row = heap.pop(books.running)
+            backfilling.note_event(row, books, easy)
             if row >= 0:
                 finish(row, now, tasks, control, fleet, books)
             else:
@@ -113,8 +114,9 @@ def run(
                     return status
             control.cap.now[0].held = NOBODY
             gather(now, tasks, control, books)
+        backfilling.note_plan(fleet, books, easy)
 
-        status = _serve(choose, when, how_fast, tasks, queue_limit, control, fleet, books)
+        status = _serve(choose, when, how_fast, tasks, queue_limit, easy, control, fleet, books)
         # What overtook a head that waits for power would take that power, so nothing does.
         if (
             easy is not None
@@ -135,7 +137,9 @@ def _cap_holds_head(control: Control | None, books: Books) -> bool:
 
 
 @inlined
-def _next_relief(next_step: float, tasks: Tasks, control: Control, fleet: Fleet, books: Books) -> float:
+def _next_relief(
+    next_step: float, tasks: Tasks, easy: Easy | None, control: Control, fleet: Fleet, books: Books
+) -> float:
     """When the queue must be tried again under a cap, though no task may come or go: as servers sleep or the cap changes.
 
     A head that the cap holds, and that nothing to come could help, is rejected.
@@ -149,7 +153,7 @@ def _next_relief(next_step: float, tasks: Tasks, control: Control, fleet: Fleet,
         == np.inf
     )
     if is_at_rest and _cap_holds_head(control, books) and not control.cap.may_ease[control.cap.now[0].step]:
-        describe(tasks, heap.pop(books.queue), books)
+        describe(tasks, pop_head(books, easy), books)
         _turn_away(control, fleet, books)
         return offer.now
     return min(heap.first(fleet.timers), next_change(control.cap))
@@ -171,6 +175,7 @@ def _serve(
     how_fast: Callable,
     tasks: Tasks,
     queue_limit: int,
+    easy: Easy | None,
     control: Control | None,
     fleet: Fleet,
     books: Books,
@@ -198,12 +203,13 @@ def _serve(
             rank = tasks.rank[t] + books.progress[0].joined
             books.progress[0].joined += 1
 
-        status = ask(choose, how_fast, control, fleet, books) if rank < heap.first(queue) else WAITS
+        is_asked = rank < heap.first(queue) and not (from_queue and backfilling.lacks_room(t, easy))
+        status = ask(choose, how_fast, control, fleet, books) if is_asked else WAITS
         if status > WAITS:
             return status
         if status == CHOSEN:
             if from_queue:
-                heap.pop(queue)
+                pop_head(books, easy)
             start(tasks, control, fleet, books)
             continue
         blocked = True
@@ -211,6 +217,7 @@ def _serve(
             continue
         if heap.size(queue) < queue_limit:
             heap.push(queue, rank, t)
+            backfilling.note_joined(t, tasks, books, easy)
         elif control is not None:
             _turn_away(control, fleet, books)
 

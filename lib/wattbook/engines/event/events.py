@@ -114,7 +114,7 @@ class Simulation:
         keeps_speeds = "how_fast" in policy.functions or any(kind.speed != 1 for kind in cluster.servers)
         self.books = open_books(self.tasks, may_use, rows, len(servers), boots, keeps_speeds)
         self.queue_limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
-        self.easy = backfilling.prepare(servers, rows) if queue == "easy" else None
+        self.easy = backfilling.prepare(policy.choose, servers, self.books) if queue == "easy" else None
         self.given = given or {}
         self.forecast = forecast or {}
         if self.given:
