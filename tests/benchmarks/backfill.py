@@ -33,15 +33,15 @@ def like_a_log(load):
     return tasks.assign(estimate=limits[np.searchsorted(limits, tasks.estimate)]), cluster
 
 
-def memory_bound():
-    tasks, _ = bursts(load=0.7)
+def memory_bound(wide=0.02):
+    tasks, _ = bursts(load=0.9, wide=wide)
     for_each_core = np.random.default_rng(1).lognormal(np.log(5), 0.8, len(tasks)).clip(max=32)
     memory = np.where(tasks.cores > 1, 2 * tasks.cores, for_each_core)
     return tasks.assign(memory=memory), servers(NODES, CORES, memory=32)
 
 
-def with_gpus():
-    tasks, _ = bursts(load=0.9)
+def with_gpus(wide=0.02):
+    tasks, _ = bursts(load=0.9, wide=wide)
     has_gpu = (np.random.default_rng(1).random(len(tasks)) < 0.3) & (tasks.cores == 1)
     plain = servers(NODES - 64, CORES, partition="cpu")["servers"]
     gpu = servers(64, CORES, partition="gpu", gpus=4, gpu_idle_w=50, gpu_peak_w=300)["servers"]
@@ -72,6 +72,9 @@ SHAPES = {
     "a Slurm log, 40 times": partial(tiled, "sacct", "xdmod_phillips*", servers(16, 16), 40),
     "a tenth of the jobs and nodes": partial(bursts, 20_000, 128, 1),
     "ten times the jobs and nodes": partial(bursts, 2_000_000, 10 * NODES, 1),
+    "bound by memory, no wide jobs": partial(memory_bound, 0),
+    "GPUs and partitions, no wide jobs": partial(with_gpus, 0),
+    "load 2, a wide job in 5,000": partial(bursts, load=2, wide=0.0002),
 }
 
 

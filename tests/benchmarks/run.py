@@ -7,6 +7,7 @@ from pathlib import Path
 
 sys.path += [str(Path(__file__).parent.parent), str(Path(sys.prefix, "peers"))]
 
+import backfill
 import deferring
 import engine
 import judging
@@ -19,6 +20,7 @@ import supplying
 import wattbook as wb
 
 BENCHMARKS = [engine.common, engine.tenfold, engine.policies, shapes.shapes, shapes.sizes, shapes.own_policy]
+BENCHMARKS += [backfill.backfilling]
 BENCHMARKS += [models.queueing, models.loss_queue, models.deadlines, product.wind]
 BENCHMARKS += [judging.bounds, judging.forecasts, product.readers, product.real_files, product.start_up]
 BENCHMARKS += [

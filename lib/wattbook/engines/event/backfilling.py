@@ -210,7 +210,7 @@ def _past_unaffected(place: int, easy: Easy) -> int:
         return place
     for t in easy.line.order[marks.first + place : marks.first + marks.settled]:
         waiter = easy.line.waiters[t]
-        if covers(easy.room.most_gained[waiter.outlook], waiter.request):
+        if not waiter.lacks or covers(easy.room.most_gained[waiter.outlook], waiter.request):
             break
         place += 1
     return place
