@@ -11,6 +11,7 @@ import numpy as np
 from wattbook.core.hardware import RESOURCE_COUNT
 from wattbook.engines.event.books import Books, Tasks
 from wattbook.engines.event.fleet import less
+from wattbook.engines.event.room import BLOCK
 from wattbook.jit import inlined
 
 LINK = np.dtype(
@@ -21,11 +22,13 @@ LINK = np.dtype(
 class Endings(NamedTuple):
     """`links` has one for each server, and then one for each placement, of which ``filed[0]`` have been looked at.
 
-    ``first_end[s]`` is when the first of the tasks of server s is expected to end, or inf.
+    ``first_end[s]`` is when the first of the tasks of server s is expected to end, or inf. Nothing is expected to
+    end in a block of servers before ``floors[block]``.
     """
 
     links: np.recarray
     first_end: np.ndarray
+    floors: np.ndarray
     filed: np.ndarray
 
 
@@ -34,7 +37,8 @@ def prepare(servers: int, rows: int) -> Endings:
     links["end"][:servers] = np.inf
     links["earlier"][:servers] = np.arange(servers)
     links["later"][:servers] = np.arange(servers)
-    return Endings(links.view(np.recarray), np.full(servers, np.inf), np.zeros(1, np.int64))
+    floors = np.full(servers // BLOCK + 1, np.inf)
+    return Endings(links.view(np.recarray), np.full(servers, np.inf), floors, np.zeros(1, np.int64))
 
 
 @inlined
@@ -64,6 +68,7 @@ def file_new(tasks: Tasks, books: Books, endings: Endings) -> None:
         links[link.earlier].later = new
         links[link.later].earlier = new
         endings.first_end[s] = min(endings.first_end[s], link.end)
+        endings.floors[s // BLOCK] = min(endings.floors[s // BLOCK], link.end)
     endings.filed[0] = books.progress[0].rows
 
 

@@ -226,8 +226,8 @@ def _list_afresh(
 ) -> None:
     """List the servers that are ready by the shadow time.
 
-    Any servers that are enough for the head set a `limit` to that time. A server on which nothing ends by then is
-    passed over at a glance, as nearly all are for a narrow head.
+    Any servers that are enough for the head set a `limit` to that time. A server or block in which nothing ends by
+    then is passed over at a glance, as nearly all are for a narrow head.
     """
     terms = plan.terms[0]
     while terms.count:
@@ -237,23 +237,36 @@ def _list_afresh(
     limit = np.inf
     latest = now
     found = 0
-    for s in range(len(servers)):
-        time = plan.endings.first_end[s]
-        if (time <= limit) | covers(space.amounts[FREE, s], terms.request):
-            time = _ready_at(s, requests, servers, space, plan)
-        if time > limit or time == np.inf:
-            horizon = min(horizon, time)
+    floors = plan.endings.floors
+    for block in range(space.ceilings.shape[1]):
+        if not space.may_use_block[terms.partition, block]:
             continue
-        if time == AT_ONCE + s:
-            _append(s, time, plan)
-        else:
-            heap.push(plan.sorter, time, s)
-        latest = max(latest, time)
-        found += 1
-        if found == terms.parts:
-            limit = latest
-            latest = now
-            found = 0
+        may_fit = terms.request[CORES] == 0 or covers(space.ceilings[FREE, block], terms.request)
+        if floors[block] > limit and not may_fit:
+            horizon = min(horizon, floors[block])
+            continue
+        if may_fit:
+            room.lower_ceiling(FREE, block, space)
+        floors[block] = np.inf
+        first, stop = room.in_block(block, space)
+        for s in range(first, stop):
+            time = plan.endings.first_end[s]
+            floors[block] = min(floors[block], time)
+            if time <= limit or (may_fit and covers(space.amounts[FREE, s], terms.request)):
+                time = _ready_at(s, requests, servers, space, plan)
+            if time > limit or time == np.inf:
+                horizon = min(horizon, time)
+                continue
+            if time == AT_ONCE + s:
+                _append(s, time, plan)
+            else:
+                heap.push(plan.sorter, time, s)
+            latest = max(latest, time)
+            found += 1
+            if found == terms.parts:
+                limit = latest
+                latest = now
+                found = 0
     while heap.size(plan.sorter) and heap.first(plan.sorter) <= _shadow(now, plan):
         time = heap.first(plan.sorter)
         _append(heap.pop(plan.sorter), time, plan)
