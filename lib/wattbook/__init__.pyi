@@ -34,7 +34,9 @@ from .engines.event.views import Server as Server
 from .engines.event.views import Task as Task
 from .engines.event.views import Tick as Tick
 from .engines.slot.interface import ending_within as ending_within
+from .engines.slot.interface import fits_on as fits_on
 from .engines.slot.interface import fits_throughout as fits_throughout
+from .engines.slot.interface import next_that_fits as next_that_fits
 from .engines.slot.interface import next_with_room as next_with_room
 from .errors import InputError as InputError
 from .errors import PolicyError as PolicyError

@@ -13,9 +13,10 @@ from wattbook.engines.slot.interface import (
     WAIT_ALL,
     State,
     ending_within,
-    fits_throughout,
+    fits_on,
     high_machines,
     least_used,
+    next_that_fits,
     next_with_room,
 )
 from wattbook.jit import inlined
@@ -53,10 +54,7 @@ def unused_cores(machine: Record, state: State) -> float:
 @inlined
 def cb(task: Record, machines: np.recarray, state: State) -> int:
     """CB, the clairvoyant baseline: the first machine on which the task's true use fits in every slot of its run."""
-    m = next_with_room(0, len(machines), task.use, state)
-    while m != WAIT and not fits_throughout(task, machines[m], state):
-        m = next_with_room(m + 1, len(machines), task.use, state)
-    return m
+    return next_that_fits(0, len(machines), task, state)
 
 
 @inlined
@@ -76,10 +74,7 @@ def cp_a(task: Record, machines: np.recarray, state: State, hold_low: bool = Tru
             return WAIT_ALL
         elif allowed < running:
             return WAIT
-    m = next_with_room(0, allowed, task.use, state)
-    while m != WAIT and not fits_throughout(task, machines[m], state):
-        m = next_with_room(m + 1, allowed, task.use, state)
-    return m
+    return next_that_fits(0, allowed, task, state)
 
 
 @inlined
@@ -135,10 +130,10 @@ def align_wind(task: Record, machines: np.recarray, state: State) -> int:
         stop = ending_within(LONG, machines, state)
     too_soon = ending_within(task.slots, machines, state)
     for m in state.by_end[too_soon:stop]:
-        if task.use <= state.room[m] and fits_throughout(task, machines[m], state):
+        if fits_on(task, m, state):
             return m
     for m in state.by_end[:too_soon][::-1]:
-        if task.use <= state.room[m] and fits_throughout(task, machines[m], state):
+        if fits_on(task, m, state):
             return m
     return WAIT
 

@@ -134,9 +134,18 @@ def _measure(room: Callable, machines: np.recarray, state: State, books: Books) 
         state.room[m] = room(machine, state)
     tally.running = tally.running_before = running
     for block in range(len(state.ceilings)):
-        state.ceilings[block] = np.inf
+        _forget_ceilings(block, state)
     for k in range(len(state.wind)):
         state.wind[k] = books.wind[tally.now, k] if tally.now < len(books.wind) else 0
+
+
+@inlined
+def _forget_ceilings(block: int, state: State) -> None:
+    """Have searches look at a block again, since its machines may have more room."""
+    state.ceilings[block] = np.inf
+    state.changes[block] += 1
+    for near in range(len(state.refusals)):
+        state.refusals[near, block].room = np.inf
 
 
 @inlined
@@ -148,16 +157,29 @@ def _note_busy(machine: Record, now: int, books: Books) -> None:
 
 
 @inlined
-def _move_up(m: int, by_end: np.ndarray, busy_until: np.ndarray) -> None:
-    """Restore the order of `by_end` now that machine m is busy for longer."""
-    carried = m
-    for place in range(len(by_end) - 1, -1, -1):
-        other = by_end[place]
-        if (busy_until[other], -other) <= (busy_until[m], -m):
-            by_end[place] = carried
-            carried = other
-        if other == m:
-            return
+def _move_up(m: int, end: int, by_end: np.ndarray, busy_until: np.ndarray) -> None:
+    """Move machine m to the place in `by_end` that it has once it is busy until this later `end`."""
+    passed = by_end[
+        _place_by_end(m, busy_until[m], by_end, busy_until) : _place_by_end(m, end, by_end, busy_until)
+    ]
+    for place in range(len(passed) - 1):
+        passed[place] = passed[place + 1]
+    if len(passed):
+        passed[-1] = m
+
+
+@inlined
+def _place_by_end(m: int, end: int, by_end: np.ndarray, busy_until: np.ndarray) -> int:
+    """How many machines in `by_end` come before a machine m that is busy until `end`."""
+    low = 0
+    high = len(by_end)
+    while low < high:
+        middle = (low + high) // 2
+        if (busy_until[by_end[middle]], -by_end[middle]) < (end, -m):
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 @inlined
@@ -254,10 +276,13 @@ def _place(room: Callable, machine: Record, tasks: Tasks, state: State, books: B
     tally.running += int(not machine.busy)
     tally.used = max(tally.used, m + 1)
     if tally.now + length > books.busy_until[m]:
+        _move_up(m, tally.now + length, state.by_end, books.busy_until)
         books.busy_until[m] = tally.now + length
-        _move_up(m, state.by_end, books.busy_until)
     _note_busy(machine, tally.now, books)
+    room_before = state.room[m]
     state.room[m] = room(machine, state)
-    state.ceilings[m // BLOCK] = max(state.ceilings[m // BLOCK], state.room[m])
+    state.changes[m // BLOCK] += 1
+    if not state.room[m] <= room_before:  # a user's `room` may grow
+        _forget_ceilings(m // BLOCK, state)
     books.server[t] = m
     books.start[t] = tally.now

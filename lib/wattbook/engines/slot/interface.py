@@ -25,6 +25,7 @@ WAIT, WAIT_ALL, LATER = -1, -2, -3
 LOW, MEDIUM, HIGH = range(3)  # the latency classes
 AHEAD = 36  # slots for which the wind is looked at: three hours
 BLOCK = 32  # machines that share a ceiling on their room, so that a search can skip them together
+NEAR = 32  # slots ahead within which a block remembers that its machines are full
 
 
 class Task:
@@ -84,8 +85,9 @@ class Machine:
 
 
 TASK = record_type(Task.__annotations__)
-# `tight_slot` is the slot that last refused a task, and `tight_use` the use then. It is likely to refuse the next too.
-MACHINE = record_type(Machine.__annotations__, [("tight_use", "f8"), ("tight_slot", "i8")])
+MACHINE = record_type(Machine.__annotations__)
+# For tasks of some length, each machine of a block has at most this `room` now, or at least this `use` later in their run.
+REFUSAL = record_type({"room": float, "use": float, "changes": int})
 TALLY = np.dtype(
     (
         np.record,
@@ -116,6 +118,9 @@ class State(NamedTuple):
         64 floats of your own.
 
     The other fields serve the helpers. `ahead` and `profiles` are empty unless the policy is clairvoyant.
+    `tight_slot` is the slot in which each machine last refused a task, and `tight_use` its use in that slot.
+    `refusals` sums those up, with a row for each length of task up to `NEAR`, and a column for each block.
+    `changes` counts how often each block's machines have changed, so that it is summed up again only if they have.
     """
 
     cores: float
@@ -131,6 +136,10 @@ class State(NamedTuple):
     ahead: np.ndarray
     offsets: np.ndarray
     profiles: np.ndarray
+    tight_slot: np.ndarray
+    tight_use: np.ndarray
+    refusals: np.recarray
+    changes: np.ndarray
 
 
 @inlined
@@ -155,20 +164,97 @@ def next_with_room(first: int, stop: int, cores: float, state: State) -> int:
 
 
 @inlined
+def next_that_fits(first: int, stop: int, task: Record, state: State) -> int:
+    """The lowest machine from `first` up to `stop` that the task `fits_on`, or `WAIT`."""
+    _require_profiles(state)
+    stop = min(stop, state.tally[0].used + 1)
+    near = min(task.slots, NEAR)
+    least_later = 2 * state.full
+    for use in state.profiles[state.offsets[task.number] :][1:near]:
+        least_later = min(least_later, use)
+
+    for block in range(first // BLOCK, -(-stop // BLOCK)):
+        refusal = state.refusals[near - 1, block]
+        if (task.use > refusal.room) & (refusal.use + least_later > state.full):
+            continue
+        m = max(block * BLOCK, first)
+        block_stop = min((block + 1) * BLOCK, stop)
+        while m < block_stop:
+            while m < block_stop and not _may_fit(
+                task, m, state
+            ):  # nothing is written here, which keeps it quick
+                m += 1
+            if m < block_stop and _fits_later(task, m, state):
+                return m
+            m += 1
+        if refusal.changes != state.changes[block]:
+            _sum_up(block, near, refusal, state)
+    return WAIT
+
+
+@inlined
+def _sum_up(block: int, near: int, refusal: Record, state: State) -> None:
+    """Note what limits a block's machines within so many slots, so that later searches can skip it."""
+    most_room = -np.inf
+    least_use = np.inf
+    for m in range(np.uint64(block * BLOCK), np.uint64((block + 1) * BLOCK)):
+        ahead = state.tight_slot[m] - state.tally[0].now
+        use = state.tight_use[m]
+        is_tighter_later = (ahead > 0) & (ahead < near) & (state.full - use < state.room[m])
+        most_room = max(most_room, -np.inf if is_tighter_later else state.room[m])
+        least_use = min(least_use, use if is_tighter_later else np.inf)
+    refusal.room = most_room
+    refusal.use = least_use
+    refusal.changes = state.changes[block]
+
+
+@inlined
+def fits_on(task: Record, m: int, state: State) -> bool:
+    """Whether machine m has `room` for the task now, and its true use fits there in every later slot of its run."""
+    return _may_fit(task, m, state) and _fits_later(task, m, state)
+
+
+@inlined
+def _may_fit(task: Record, m: int, state: State) -> bool:
+    """Whether the task fits now and in the machine's tight slot. It is one test, since two would be mispredicted."""
+    machine = np.uint64(m)  # an index without a sign is quicker
+    lacking = task.use - state.room[machine]
+    excess = _excess_where_tight(task, machine, state)
+    return (excess if excess > lacking else lacking) <= 0
+
+
+@inlined
 def fits_throughout(task: Record, machine: Record, state: State) -> bool:
     """Whether the task's true use fits on the machine in every later slot of its run."""
+    return _excess_where_tight(task, machine.number, state) <= 0 and _fits_later(task, machine.number, state)
+
+
+@inlined
+def _excess_where_tight(task: Record, m: int, state: State) -> float:
+    """The cores too many in the slot in which machine m last refused a task. It is likely to refuse the next there too."""
+    _require_profiles(state)
+    ahead = state.tight_slot[m] - state.tally[0].now
+    i = min(max(ahead, 0), task.slots - 1)
+    use = state.tight_use[m] + state.profiles[np.uint64(state.offsets[task.number] + i)]
+    return (use - state.full) * ((i == ahead) & (i > 0))
+
+
+@inlined
+def _require_profiles(state: State) -> None:
     if not len(state.profiles):
         raise ValueError("only a clairvoyant policy, such as cb, knows the use of its tasks")
+
+
+@inlined
+def _fits_later(task: Record, m: int, state: State) -> bool:
     tally = state.tally[0]
     first = state.offsets[task.number]
-    i = machine.tight_slot - tally.now
-    if 0 < i < task.slots and machine.tight_use + state.profiles[first + i] > state.full:
-        return False
     for i in range(1, task.slots):
-        use = state.ahead[machine.number, tally.at + i]
+        use = state.ahead[m, tally.at + i]
         if use + state.profiles[first + i] > state.full:
-            machine.tight_slot = tally.now + i
-            machine.tight_use = use
+            state.tight_slot[m] = tally.now + i
+            state.tight_use[m] = use
+            state.changes[m // BLOCK] += 1
             return False
     return True
 

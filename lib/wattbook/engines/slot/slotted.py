@@ -193,6 +193,10 @@ def _pack(
         ahead=books.use[truth],
         offsets=tasks.usage.offsets[truth],
         profiles=tasks.usage.values[truth],
+        tight_slot=np.zeros(blocks * BLOCK, np.int64),
+        tight_use=np.zeros(blocks * BLOCK),
+        changes=np.zeros(blocks, np.int64),
+        refusals=np.zeros((interface.NEAR, blocks), interface.REFUSAL)[truth].view(np.recarray),
     )
     state.tally["arguments"] = compiling.arguments_of(policy)
     machines = np.zeros(size, interface.MACHINE).view(np.recarray)
