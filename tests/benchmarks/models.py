@@ -61,5 +61,6 @@ def deadlines(folder):
     for jobs, count, turns in ((1000, 32, 7), (100_000, 1024, 1)):
         tasks, cluster = wb.generate_bags(jobs, 240 * 32 / count), wb.read_cluster("dvs").resized(count)
         for name in ("edf-dvs", "pshare-dvs", "edf-mix"):
+            wb.simulate(tasks[:100_000], cluster, name)  # a large run has a kernel of its own to compile
             (seconds,) = best(lambda given=(tasks, cluster, name): wb.simulate(*given).summary(), turns=turns)
             row(f"`{name}`, {jobs:,} jobs on {count:,} processors", seconds)

@@ -6,7 +6,7 @@ from typing import Any
 
 from wattbook.engines.event import interface
 from wattbook.engines.record import CLUSTER_KEYS, COLUMNS, SLEEP_KEYS, Policy
-from wattbook.policies import auto, classic, deadlines, deferral, eats, levels, monitoring, pcpb, wind
+from wattbook.policies import auto, classic, deadlines, deferral, eats, levels, monitoring, pcpb, phases, wind
 
 EVENT_HONOURS = frozenset(
     [
@@ -51,7 +51,7 @@ def _deadline(name: str, functions: dict[str, Any], used: slice, **settings: Any
         DEADLINE_HONOURS,
         functions,
         base=name,
-        rules={"levels": used},
+        rules={"levels": used, "phase_of": phases.phase_of},
         settings={"longest_first": False, "work_value": math.inf, "job_value": 0.0} | settings,
         needs=("deadline",),
         foresees="each task's true duration",

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from wattbook import dvs
+from wattbook import dvs, jit
 from wattbook.core import workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.schedule import COMPLETED, REJECTED, Schedule, always_awake, outcome_table
 from wattbook.engines import compiling
-from wattbook.engines.deadline import engine
+from wattbook.engines.deadline import engine, screening
 from wattbook.engines.deadline.processors import ENTRY, Levels
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError
@@ -53,11 +53,15 @@ def schedule(
         per_job=job_value * levels.costs[-1],
     )
 
+    is_screened = screening.pays(len(tasks), cluster.size, levels, compiled and not jit.DISABLED)
+    phase = policy.rules["phase_of"](policy.functions) if is_screened else None
+    run = engine.screened_by(phase) if phase else engine.run
     depth = 16
     count = 4 * len(tasks)
     while True:  # the most tasks on a processor, and the number of rows, are found by trying
-        books = _open_books(len(tasks), cluster.size, depth, count)
-        count = compiling.run_with(engine.run, policy, (jobs, levels, books), compiled, FIELDS, {})
+        screen = screening.of_idle(cluster.size, levels, jobs.submit.max(initial=0)) if phase else None
+        books = _open_books(len(tasks), cluster.size, depth, count, screen)
+        count = compiling.run_with(run, policy, (jobs, levels, books), compiled, FIELDS, {})
         if count == engine.TOO_DEEP:
             depth *= 4
             count = len(books.rows)
@@ -74,15 +78,21 @@ def schedule(
     return Schedule(placements, states, outcomes, origin, float(end), obeys=frozenset(["job"]))
 
 
-def _open_books(tasks: int, processors: int, depth: int, rows: int) -> engine.Books:
+def _open_books(
+    tasks: int, processors: int, depth: int, rows: int, screen: screening.Screen | None
+) -> engine.Books:
     return engine.Books(
         held=np.empty((processors, depth), ENTRY).view(np.recarray),
         held_sizes=np.zeros(processors, np.int64),
         since=np.zeros(processors),
+        until=np.full(processors, np.inf),
+        paces=np.zeros(processors, engine.PACE).view(np.recarray),
         trial=np.empty((processors, depth), ENTRY).view(np.recarray),
         trial_sizes=np.zeros(processors, np.int64),
         spare=np.empty(depth, ENTRY).view(np.recarray),
         surveys=np.zeros(processors, engine.SURVEY).view(np.recarray),
+        listed=np.arange(processors),
+        screen=screen,
         rows=np.empty(rows, engine.ROW).view(np.recarray),
         written=np.zeros(1, np.int64),
         accepted=np.zeros(tasks, bool),

@@ -1,12 +1,14 @@
 """The deadline engine: each task of a job goes where it adds the least energy, and a job runs whole or not at all."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from wattbook.core.hardware import Record, Records, record_type
 from wattbook.dvs import ROUNDING
+from wattbook.engines.deadline import screening
 from wattbook.engines.deadline.processors import (
     LATE_S,
     Levels,
@@ -26,8 +28,10 @@ ROW = record_type({"task": int, "server": int, "start": float, "end": float, "co
 # What the search needs to know of a processor, for tasks with the deadline in hand: its `room`, the `energy` to finish
 # its tasks, and the work that is due by that deadline and after it, with what the floors under their energy need.
 SURVEY = record_type(dict.fromkeys(["room", "energy", "early", "late", "per_s", "late_floor"], float))
+PACE = record_type(Pace.__annotations__)
 NOWHERE = -1
 TOO_DEEP = -2
+UNTRIED = -1
 
 
 class Jobs(NamedTuple):
@@ -46,26 +50,48 @@ class Jobs(NamedTuple):
 
 
 class Books(NamedTuple):
-    """`held` has a row of tasks for each processor, as of its last event at `since`.
+    """`held` has a row of tasks for each processor, as of its last event at `since`. Its next is not before `until`.
 
-    A job is tried on `trial`, a copy brought up to date. Only the processors of an accepted job are copied back, so a
-    rejected job leaves no trace. `spare` is a row to compute in. `written[0]` counts the `rows`, even beyond their end.
+    A job is tried on `trial`, a copy that is made and brought up to date when the search first looks at a processor.
+    Only the processors of an accepted job are copied back, so a rejected job leaves no trace. The search looks at those
+    that are `listed`: all of them, unless there is a `screen`. `spare` is a row to compute in.
+    `written[0]` counts the `rows`, even beyond their end.
     """
 
     held: Records
     held_sizes: np.ndarray
     since: np.ndarray
+    until: np.ndarray
+    paces: Records
     trial: Records
     trial_sizes: np.ndarray
     spare: Records
     surveys: Records
+    listed: np.ndarray
+    screen: screening.Screen | None
     rows: Records
     written: np.ndarray
     accepted: np.ndarray
 
 
+@cache
+def screened_by(phase: Callable) -> Callable:
+    """`run`, with a screen that estimates by this `phase`."""
+
+    def screened(room: Callable, speed: Callable, share: Callable, arguments: tuple) -> int:
+        return run(room, speed, share, arguments, phase)
+
+    return inlined(screened)
+
+
 @inlined
-def run(room: Callable, speed: Callable, share: Callable, arguments: tuple[Jobs, Levels, Books]) -> int:
+def run(
+    room: Callable,
+    speed: Callable,
+    share: Callable,
+    arguments: tuple[Jobs, Levels, Books],
+    phase: Callable | None = None,
+) -> int:
     """Returns the number of rows, or `TOO_DEEP` if a processor's tasks outgrew their row."""
     jobs, levels, books = arguments
     offered_work = 0.0
@@ -75,8 +101,11 @@ def run(room: Callable, speed: Callable, share: Callable, arguments: tuple[Jobs,
         now = jobs.submit[jobs.firsts[job]]
         due = jobs.due[jobs.firsts[job]]
         for k in range(len(books.since)):
-            _catch_up(speed, share, k, now, levels, books)
-            _survey(room, speed, share, k, now, due, levels, books)
+            books.trial_sizes[k] = UNTRIED
+            if books.until[k] <= now:
+                _catch_up(speed, share, k, now, levels, books)
+        if phase is not None:
+            screening.begin_job(phase, books.screen, now, due)
         for t in members:
             offered_work += jobs.work[t]
 
@@ -86,7 +115,15 @@ def run(room: Callable, speed: Callable, share: Callable, arguments: tuple[Jobs,
             stop_if_asked()
             if jobs.work[t] == 0:
                 continue
-            k = _cheapest(speed, share, now, jobs.work[t], due, levels, books)
+            count = len(books.listed)
+            bound = np.inf
+            if phase is not None:
+                count, bound = screening.shortlist(
+                    phase, books.screen, jobs.work[t], due - now, _tie(jobs.work[t], levels), books.listed
+                )
+            k = _cheapest(
+                room, speed, share, books.listed[:count], bound, now, jobs.work[t], due, levels, books
+            )
             if k == NOWHERE:
                 break
             books.trial_sizes[k] = insert(
@@ -94,6 +131,8 @@ def run(room: Callable, speed: Callable, share: Callable, arguments: tuple[Jobs,
             )
             if books.trial_sizes[k] == len(books.spare):
                 return TOO_DEEP
+            if phase is not None:
+                screening.keep_listed(books.screen, k)
             excess -= books.surveys[k].energy + jobs.per_work * jobs.work[t]
             _survey(room, speed, share, k, now, due, levels, books)
             excess += books.surveys[k].energy
@@ -109,43 +148,61 @@ def run(room: Callable, speed: Callable, share: Callable, arguments: tuple[Jobs,
 
 @inlined
 def _catch_up(speed: Callable, share: Callable, k: int, now: float, levels: Levels, books: Books) -> None:
-    """Finish the tasks of processor k that end by now, and copy the others to `trial` as they stand now."""
-    books.trial_sizes[k] = 0
-    while books.held_sizes[k]:
+    """Finish the tasks of processor k that end by now."""
+    while books.held_sizes[k] and books.until[k] <= now:
         tasks = books.held[k, : books.held_sizes[k]]
         since = books.since[k]
-        pace = pace_of(speed, share, tasks, since, levels)
-        if since + pace.seconds * (1 - ROUNDING) > now:
-            books.trial_sizes[k] = copy(tasks, books.trial[k])
-            for task in books.trial[k, : len(tasks)]:
-                task.work -= pace.work_per_weight * task.weight * (now - since) / pace.seconds
-            return
+        pace = books.paces[k]
         end = min(since + pace.seconds, now)
         if since <= tasks[0].due < end <= tasks[0].due + LATE_S:
             end = tasks[0].due
-        _write_rows(k, pace, end, levels, books)
+        _write_rows(k, end, levels, books)
         finished = work_off(tasks, pace.work_per_weight)
-        books.held_sizes[k] = copy(tasks[finished:], books.held[k])
-        books.since[k] = end
+        _hold(speed, share, k, tasks[finished:], end, levels, books)
+
+
+@inlined
+def _hold(
+    speed: Callable, share: Callable, k: int, tasks: Records, now: float, levels: Levels, books: Books
+) -> None:
+    """Make these the tasks of processor k from now on, and set its pace."""
+    books.held_sizes[k] = copy(tasks, books.held[k])
+    held = books.held[k, : len(tasks)]
+    books.since[k] = now
+    books.until[k] = np.inf
+    kept = books.paces[k]
+    if len(held):
+        kept.speed, kept.seconds, kept.work_per_weight, kept.weights = pace_of(
+            speed, share, held, now, levels
+        )
+        books.until[k] = now + kept.seconds * (1 - ROUNDING)
+    screening.hold(books.screen, k, held, now, kept)
+
+
+@inlined
+def _begin_trial(k: int, now: float, books: Books) -> None:
+    """Copy the tasks of processor k to `trial`, as they stand now."""
+    pace = books.paces[k]
+    books.trial_sizes[k] = copy(books.held[k, : books.held_sizes[k]], books.trial[k])
+    for task in books.trial[k, : books.trial_sizes[k]]:
+        task.work -= pace.work_per_weight * task.weight * (now - books.since[k]) / pace.seconds
 
 
 @inlined
 def _accept(speed: Callable, share: Callable, now: float, levels: Levels, books: Books) -> None:
     """Keep the trial of each processor that gained a task."""
     for k in range(len(books.since)):
-        size = books.held_sizes[k]
-        if books.trial_sizes[k] > size:
-            if size:
-                pace = pace_of(speed, share, books.held[k, :size], books.since[k], levels)
-                _write_rows(k, pace, now, levels, books)
-            books.held_sizes[k] = copy(books.trial[k, : books.trial_sizes[k]], books.held[k])
-            books.since[k] = now
+        if books.trial_sizes[k] > books.held_sizes[k]:
+            if books.held_sizes[k]:
+                _write_rows(k, now, levels, books)
+            _hold(speed, share, k, books.trial[k, : books.trial_sizes[k]], now, levels, books)
 
 
 @inlined
-def _write_rows(k: int, pace: Pace, end: float, levels: Levels, books: Books) -> None:
+def _write_rows(k: int, end: float, levels: Levels, books: Books) -> None:
     """Write what a processor did since its last event. A mix of two levels is written as a stretch on each."""
     start = books.since[k]
+    pace = books.paces[k]
     level, below = mix(pace.speed, levels)
     switch = end - below * (end - start)
     for begin, stop, used in ((start, switch, level), (switch, end, level - 1)):
@@ -205,18 +262,36 @@ def _least_added(survey: Record, work: float, per_s: float, levels: Levels) -> f
 
 
 @inlined
+def _tie(work: float, levels: Levels) -> float:
+    """How much less energy a task must add on a later processor for that one to be preferred."""
+    return 1e-9 * work * levels.costs[0]
+
+
+@inlined
 def _cheapest(
-    speed: Callable, share: Callable, now: float, work: float, due: float, levels: Levels, books: Books
+    room: Callable,
+    speed: Callable,
+    share: Callable,
+    listed: np.ndarray,
+    bound: float,
+    now: float,
+    work: float,
+    due: float,
+    levels: Levels,
+    books: Books,
 ) -> int:
-    """The processor that can take a task for the least added energy, or `NOWHERE`."""
+    """The listed processor that can take a task for the least added energy, which is at most `bound`, or `NOWHERE`."""
     best = NOWHERE
     least = np.inf
     tried_idle = False
     per_s = 1 / max(due - now, 1e-9)
-    for k in range(len(books.surveys)):
+    for k in listed:
+        if books.trial_sizes[k] == UNTRIED:
+            _begin_trial(k, now, books)
+            _survey(room, speed, share, k, now, due, levels, books)
         survey = books.surveys[k]
         size = books.trial_sizes[k]
-        hopeless = (work > survey.room) | (_least_added(survey, work, per_s, levels) >= least)
+        hopeless = (work > survey.room) | (_least_added(survey, work, per_s, levels) >= bound)
         if hopeless | (tried_idle & (size == 0)):
             continue
         if len(levels.speeds) == 1:  # every processor would add the same energy
@@ -224,8 +299,9 @@ def _cheapest(
         copy(books.trial[k, :size], books.spare)
         insert(books.spare, size, work, due, -1)
         added = energy_to_finish(speed, share, books.spare[: size + 1], now, levels) - survey.energy
-        if added < least - 1e-9 * work * levels.costs[0]:
+        if added < least - _tie(work, levels):
             best = k
             least = added
+            bound = min(bound, least)
         tried_idle |= size == 0
     return best
