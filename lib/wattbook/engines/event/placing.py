@@ -166,7 +166,7 @@ def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> 
         if not server.awake:
             set_awake(fleet, s, True, offer.now)
         if not server.tasks:
-            fleet.state.labels[server.slot] = offer.label
+            server.label = offer.label
         if control is not None:
             level = level_of(part, control, fleet, books)
             control.relief[progress.rows + part, 0] = offer.cores * (1 - level.core_load)
@@ -213,7 +213,7 @@ def finish(row: int, now: float, tasks: Tasks, control: Control | None, fleet: F
     s = books.server[row]
     tally = fleet.state.tally[0]
     tally.finished += 1
-    if tasks.estimate[t] != tasks.duration[t]:
+    if tally.doubt and tasks.estimate[t] != tasks.duration[t]:  # without doubt, all estimates are exact
         shorter = min(tasks.estimate[t], tasks.duration[t])
         tally.misjudged += 1 - shorter / max(tasks.estimate[t], tasks.duration[t])
     if control is not None:
