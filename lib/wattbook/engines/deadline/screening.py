@@ -61,9 +61,9 @@ SHEET = np.dtype(
 class Ladder(NamedTuple):
     """The levels as tuples of `RUNGS` numbers. A level is used for speeds above `belows`, which is the one before it.
 
-    `per_speeds` is one over each level's speed. Switching between it and the one before, the power at a mean speed is ``intercepts + slopes * speed``.
-    `steepness` bounds the relative change of energy for a relative change of that speed, and `clock_error_s`
-    the rounding of the run's times.
+    `per_speeds` is one over each level's speed. Switching between a level and the one before, the power at a mean speed
+    is ``intercepts + slopes * speed``. `steepness` bounds the relative change of energy for a relative change of that
+    speed, and `clock_error_s` bounds the rounding of the run's times.
     """
 
     belows: tuple
