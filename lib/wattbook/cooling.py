@@ -51,13 +51,19 @@ def outside_air(server_w: Numbers, k: Numbers = 5e-4) -> Numbers:
 
     The paper gives k no unit. With watts, outside air would take only the first 12 W of a module.
     """
-    return KW * k * (server_w / KW) ** 3
+    return KW * k * _cube(server_w / KW)
 
 
 @inlined_array
 def air_handler(idle_w: Numbers = 100.0, peak_w: Numbers = 3000.0, fan_rate: Numbers = 0.66) -> Numbers:
     """P = idle + peak·rate³, whatever the heat (Eq. 5)."""
-    return idle_w + peak_w * fan_rate**3
+    return idle_w + peak_w * _cube(fan_rate)
+
+
+@inlined_array
+def _cube(value: Numbers) -> Numbers:
+    """Multiplied out, as numba does it, so that plain Python gets the same last digit."""
+    return value * value * value
 
 
 @inlined_array

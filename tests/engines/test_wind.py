@@ -291,3 +291,20 @@ def test_renewable_grid_curtailed_carbon_and_cost_by_hand():
     assert list(found[["renewable_kwh", "grid_kwh", "curtailed_kwh", "carbon_kg", "cost"]]) == pytest.approx(
         [0.75, 0.75, 1, 0.1875, -0.375]
     )
+
+
+def test_cb_is_first_fit_over_several_blocks_of_machines():
+    rng = np.random.default_rng(0)
+    slots = rng.choice([1, 2, 3, 8, 40], 1500)
+    starts = np.sort(rng.integers(0, 6, 1500))
+    usage = [rng.integers(1, 24, count) / 64 for count in slots]
+    tasks = pd.DataFrame({"submit": 300 * starts, "duration": 300 * slots, "cores": 0.5, "usage": usage})
+    load = np.zeros((400, 50))
+    expected = []
+    for start, own in zip(starts, usage, strict=True):
+        during = load[:, start : start + len(own)]
+        expected.append((during + own <= 1).all(axis=1).argmax())
+        during[expected[-1]] += own
+    run = wb.simulate(tasks, wb.read_cluster("wind").resized(400), "cb")
+    assert max(expected) > 100
+    assert run.schedule.placements.server.tolist() == expected

@@ -10,7 +10,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from wattbook import stopping
+from wattbook import progress, stopping
 from wattbook.core import series, site
 from wattbook.core.cluster import Cluster
 from wattbook.core.schedule import Schedule
@@ -47,6 +47,8 @@ def sizing(
     edges, values = readings.common_steps(*window, np.concatenate([[], *cuts]), others)
     sums, draw = metering.measure(schedule, cluster, edges, values.get("weather"), keeps_draw=True)
 
+    work = progress.Work("sizing", len(supplies) * len(batteries), "pairs")
+
     def rows(label: Any) -> list[dict[str, Any]]:
         """One supply with each battery."""
         offered = {"supply": np.zeros(len(sums))} | readings.common_steps(*window, edges, offers[label])[1]
@@ -60,7 +62,9 @@ def sizing(
             readings.check(cluster, own)
             figures = readings.totals(found, own) | readings.embodied_kg(found, cluster, own)
             made.append({"supply": label, "battery": size} | figures)
+            work.done += 1
         return made
 
-    tables = stopping.run_all([partial(rows, label) for label in supplies], joblib.cpu_count())
+    with progress.shown(work):
+        tables = stopping.run_all([partial(rows, label) for label in supplies], joblib.cpu_count())
     return pd.DataFrame(chain(*tables)).set_index(["supply", "battery"]).fillna(0.0)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from wattbook import progress
 from wattbook.core.series import DAY
 from wattbook.errors import InputError
 from wattbook.forecast.caching import cached
@@ -83,7 +84,8 @@ def by_network(
     past, targets = _past(history, tasks, ["latency", "priority", "user", "job"], hindsight)
     inputs = _inputs(tasks)
     found = {name: np.zeros(len(tasks)) for name in targets}
-    for latency in np.unique(tasks.latency):
+    latencies = np.unique(tasks.latency)
+    for latency in progress.each(latencies, progress.Work("training", len(latencies), "classes")):
         alike = np.flatnonzero(past.latency == latency) if (past.latency == latency).any() else len(past)
         known = past.iloc[np.random.default_rng(seed).permutation(alike)[:samples]]
         wanted = (tasks.latency == latency).to_numpy()
@@ -139,7 +141,7 @@ def _train(inputs: np.ndarray, target: np.ndarray, epochs: int, seed: int) -> tu
 
     layers = [(drawn(a, a, b), drawn(a, b)) for a, b in pairwise([x.shape[1], *LAYERS, 1])]
     optimiser = torch.optim.Adam([part for layer in layers for part in layer], fused=True)
-    for _ in range(epochs):
+    for _ in progress.each(range(epochs), progress.Work("network", epochs, "epochs")):
         for batch in torch.tensor(rng.permutation(len(x))).split(BATCH):
             values = x[batch]
             for weights, biases in layers[:-1]:
