@@ -43,12 +43,21 @@ def plain(value: Any) -> Any:
 
 def parameters(function: Any, arguments: int) -> dict[str, Any]:
     """The parameters after the first so many `arguments`, with their defaults."""
+    if is_built_in(function):
+        return dict(_parameters_of_ours(function, arguments))
+    return _parameters(function, arguments)
+
+
+def _parameters(function: Any, arguments: int) -> dict[str, Any]:
     try:
         further = list(inspect.signature(function).parameters.values())[arguments:]
     except (TypeError, ValueError):
         return {}
     named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
     return {parameter.name: parameter.default for parameter in further if parameter.kind in named}
+
+
+_parameters_of_ours = functools.lru_cache(maxsize=256)(_parameters)  # a user's may change between runs
 
 
 @functools.lru_cache(maxsize=4096)
@@ -160,6 +169,14 @@ def fields_read(choose: Any) -> set[str]:
         if isinstance(value, types.FunctionType):
             fields.update(attributes_in(value), operands(value.__code__, "LOAD_CONST"))
     return fields
+
+
+def may_read(function: Any, field: str) -> bool:
+    """Whether a policy's function could read this field. Any of a user's could, in ways that its code does not show."""
+    return not is_built_in(function) or field in _fields_read_by_ours(function)
+
+
+_fields_read_by_ours = functools.lru_cache(maxsize=256)(fields_read)
 
 
 def holds(choose: Any, values: np.ndarray) -> bool:

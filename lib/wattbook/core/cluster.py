@@ -1,11 +1,11 @@
 """A data centre: kinds of server, dealt over cooling modules."""
 
 from collections import Counter
-from collections.abc import Iterator
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache, wraps
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,26 @@ NOMINAL_C = 20.0  # policies do not see the weather, and weigh cooling as it is 
 Celsius = Annotated[float, BeforeValidator(not_a_flag), Field(ge=-90, le=70)]
 CopByTemperature = Annotated[dict[Celsius, Positive], Field(min_length=2, max_length=1000)]
 
+T = TypeVar("T")
+
 _checker = cache(TypeAdapter)
+
+
+def remembered(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Work out something of a cluster once, since a cluster never changes and may have thousands of kinds."""
+
+    @wraps(function)
+    def recall(cluster: Any) -> T:
+        try:
+            memory = cluster._memory
+        except AttributeError:
+            memory = {}
+            object.__setattr__(cluster, "_memory", memory)
+        if function not in memory:
+            memory[function] = function(cluster)
+        return memory[function]
+
+    return recall
 
 
 def _number_or_table(value: Any) -> Any:
@@ -87,6 +106,8 @@ class Pool(NamedTuple):
 class Cluster(yamlfile.Record):
     """A data centre. `read_cluster` makes one; `replace`, `with_servers` and `resized` vary it."""
 
+    __slots__ = ("_memory",)  # for `remembered`; a slot is not copied, compared or pickled
+
     name: str = Field("", coerce_numbers_to_str=True)
     servers: Annotated[tuple[ServerKind, ...], Field(min_length=1)]
     modules: Count = 1
@@ -108,10 +129,18 @@ class Cluster(yamlfile.Record):
         return self
 
     @property
+    @remembered
     def has_gpus(self) -> bool:
         """Whether any server has one. If none has, what tasks ask of GPUs is left out."""
         return any(kind.gpus for kind in self.servers)
 
+    @property
+    @remembered
+    def has_levels(self) -> bool:
+        """Whether any server states the speeds that its cores can run at."""
+        return any(kind.has_levels for kind in self.servers)
+
+    @remembered
     def pools(self) -> list[Pool]:
         """The pools, in the order of their numbers."""
         return list(dict.fromkeys(map(_pool_of, self.servers)))
@@ -128,6 +157,7 @@ class Cluster(yamlfile.Record):
         }
 
     @property
+    @remembered
     def size(self) -> int:
         """The number of servers."""
         return sum(kind.count for kind in self.servers)
@@ -181,6 +211,7 @@ class Cluster(yamlfile.Record):
             servers=[kind.replace(count=count, hosts=None) for kind, count in counts if count]
         )
 
+    @remembered
     def hardware(self) -> hardware.Hardware:
         """The arrays that kernels read, with servers numbered module by module."""
         return _hardware(self)
@@ -254,7 +285,7 @@ def _pool_of(kind: ServerKind) -> Pool:
     return Pool(frozenset(kind.partition), kind.gpus > 0)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=4)  # a dict or file gives an equal cluster for each run
 def _hardware(cluster: Cluster) -> hardware.Hardware:
     points = [kind._points() for kind in cluster.servers]
     firsts = np.cumsum([0, *(p.shape[1] for p in points)])

@@ -29,7 +29,7 @@ def partitions(tasks: pd.DataFrame, cluster: Cluster, refuses: bool = True) -> t
     anywhere = np.ones(len(pools), bool)
     named = {name for pool in pools for name in pool.partitions}
     if not named or "partition" not in tasks:
-        return np.broadcast_to(np.int32(0), len(tasks)), anywhere[None]
+        return workload.repeated(0, len(tasks), np.int32), anywhere[None]
     try:
         codes, labels = pd.factorize(tasks["partition"])
     except TypeError:

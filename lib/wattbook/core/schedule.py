@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
 
-from wattbook.core.workload import Profiles, read_only
+from wattbook.core.workload import Profiles, numbers, read_only, stored
 from wattbook.jit import inlined, kernel
 
 OUTCOMES = ["completed", "rejected", "interrupted"]
 OUTCOME = pd.CategoricalDtype(OUTCOMES)
 COMPLETED, REJECTED, INTERRUPTED = range(3)
 OVERFULL = 1e-7  # a server is overloaded beyond this share over its cores: profiles have single precision
+FEW = 4000  # up to so many times, `np.argsort` is the quickest way to put them in order
 
 
 class Timeline(NamedTuple):
@@ -25,10 +26,10 @@ class Timeline(NamedTuple):
 
 
 @inlined
-def entry(changes: Timeline, i: int) -> tuple[int, int]:
+def entry(changes: Timeline, i: Any) -> tuple[Any, int]:
     """The row that a timeline's entry is about, and 1 for its start or -1 for its end."""
     ending = changes.row[i] >> 31  # all ones or all zeros: a branch here could not be predicted
-    return changes.row[i] ^ ending, 1 + 2 * ending
+    return np.uint32(changes.row[i] ^ ending), 1 + 2 * ending  # unsigned, so quicker as an index
 
 
 @dataclass(frozen=True)
@@ -64,35 +65,34 @@ class Schedule:
     @property
     def codes(self) -> np.ndarray:
         """Each task's outcome as `COMPLETED`, `REJECTED` or `INTERRUPTED`, or -1 for any other word."""
-        outcome = self.outcomes["outcome"]
+        outcome = stored(self.outcomes, "outcome")
         if outcome.dtype is OUTCOME:
-            return outcome.array.codes
-        return labels(*OUTCOMES).get_indexer(outcome.astype(object))
+            return outcome.codes
+        return labels(*OUTCOMES).get_indexer(self.outcomes["outcome"].astype(object))
 
     @property
     def timeline(self) -> Timeline:
         """The placements' starts and ends in order, sorted once for the meter, the bound and the audit."""
-        columns = self.placements["start"], self.placements["end"]
-        starts, ends = times = [_array(column, np.float64) for column in columns]
-        # The columns are kept so that copy-on-write leaves `times` as they are if the table is edited.
+        times = floats(self.placements, "start"), floats(self.placements, "end")
         kept = vars(self).get("_sorted")
         if not kept or not all(map(np.array_equal, kept[1], times)):
-            kept = vars(self)["_sorted"] = columns, times, timeline(starts, ends)
+            # While a second table shares the columns, copy-on-write leaves `times` as they are if the first is edited.
+            kept = vars(self)["_sorted"] = self.placements.copy(deep=False), times, timeline(*times)
         return kept[2]
 
 
 def floats(table: pd.DataFrame, name: str) -> np.ndarray:
     """A column in the one array type that the judging kernels are compiled for."""
-    return _array(table[name], np.float64)
+    return _contiguous(numbers(table, name, np.float64))
 
 
 def integers(table: pd.DataFrame, name: str) -> np.ndarray:
     """Like `floats`, for task and server numbers."""
-    return _array(table[name], np.int32)
+    return _contiguous(numbers(table, name, np.int32))
 
 
-def _array(column: pd.Series, dtype: type) -> np.ndarray:
-    return read_only(np.ascontiguousarray(column.to_numpy(dtype)))
+def _contiguous(values: np.ndarray) -> np.ndarray:
+    return values if values.flags.c_contiguous else read_only(values.copy())
 
 
 def table(columns: dict[str, Any], index: str | None = None) -> pd.DataFrame:
@@ -129,30 +129,69 @@ def slack(times: np.ndarray) -> np.ndarray:
 
 def timeline(starts: np.ndarray, ends: np.ndarray) -> Timeline:
     """Merge the starts and ends of intervals. At one instant starts come first, so no count goes negative."""
-    by_start, by_end = (
-        np.arange(len(t)) if (t[1:] >= t[:-1]).all() else np.argsort(t) for t in (starts, ends)
-    )
     merged = Timeline(np.empty(2 * len(starts)), np.empty(2 * len(starts), np.int32))
-    _merge(starts, ends, by_start, by_end, *merged)
+    _merge(*_in_order(starts), *_in_order(ends), *merged)
     return merged
+
+
+def _in_order(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The times from the earliest on, and the row of each."""
+    if (times[1:] >= times[:-1]).all():
+        return read_only(times), np.arange(len(times), dtype=np.int32)
+    if len(times) <= FEW:
+        rows = times.argsort()
+        return read_only(times[rows]), rows.astype(np.int32)
+    rows = _nearly_in_order(times)
+    nearly = times.take(rows)
+    exactly = np.sort(nearly, kind="stable")  # this kind needs one pass where little is out of place
+    misplaced = np.flatnonzero(nearly != exactly)
+    rows[misplaced] = rows[misplaced[nearly[misplaced].argsort()]]
+    return read_only(exactly), rows.astype(np.int32)
+
+
+def _nearly_in_order(times: np.ndarray) -> np.ndarray:
+    """The rows in order of time, except among times that differ only in their last digits.
+
+    NumPy sorts values in under half the time that it takes to find their order. So each row's number takes the place of
+    the last bits of its time, and is sorted along with it. Floats from zero up are in the same order as their bits.
+    """
+    row_bits = (1 << len(times).bit_length()) - 1
+    with np.errstate(invalid="ignore"):  # a time may be infinite
+        keys = (times - times.min()).view(np.int64)
+    keys &= ~row_bits
+    keys |= np.arange(len(times), dtype=np.int32)
+    keys.sort()
+    keys &= row_bits
+    return keys
 
 
 @kernel
 def _merge(
     starts: np.ndarray,
+    start_rows: np.ndarray,
     ends: np.ndarray,
-    by_start: np.ndarray,
-    by_end: np.ndarray,
+    end_rows: np.ndarray,
     time: np.ndarray,
     row: np.ndarray,
 ) -> None:
-    """The ends are first gathered in the result's second half, so that their cache misses overlap."""
+    """Fill `time` and `row` from starts and ends that are each in order.
+
+    Which comes next cannot be predicted, so there is no branch. The end is written after the start, or over it.
+    """
     count = len(starts)
-    for j in range(count):
-        time[count + j], row[count + j] = ends[by_end[j]], ~by_end[j]
-    i = j = 0
-    while i < count:
-        first, last = by_start[i], count + min(j, count - 1)
-        starting = (j == count) | (starts[first] <= time[last])
-        time[i + j], row[i + j] = (starts[first], first) if starting else (time[last], np.int64(row[last]))
-        i, j = i + starting, j + (not starting)
+    i = 0
+    j = 0
+    while i < count and j < count:
+        starts_taken = int(starts[i] <= ends[j])
+        time[i + j] = starts[i]
+        row[i + j] = start_rows[i]
+        time[i + j + starts_taken] = ends[j]
+        row[i + j + starts_taken] = ~end_rows[j]
+        i += starts_taken
+        j += 1 - starts_taken
+    for left in range(i, count):
+        time[count + left] = starts[left]
+        row[count + left] = start_rows[left]
+    for left in range(j, count):
+        time[count + left] = ends[left]
+        row[count + left] = ~end_rows[left]

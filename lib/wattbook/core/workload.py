@@ -1,8 +1,9 @@
 """A workload: a DataFrame with a row per task. Tasks are known by their position in it, from 0."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,18 +27,20 @@ def check(tasks: pd.DataFrame, place: Callable[[int], str] = "task {}".format) -
     """Raise an `InputError` for the first value that cannot be simulated. Optional values may be NaN."""
     if not isinstance(tasks, pd.DataFrame):
         raise InputError(f"the workload must be a DataFrame, not a {type(tasks).__name__}; see read_workload")
-    if missing := [name for name in REQUIRED if name not in tasks]:
+    names = tasks.columns.tolist()
+    if missing := [name for name in REQUIRED if name not in names]:
         raise InputError(f"the workload has no column {missing[0]!r}; it needs {', '.join(REQUIRED)}")
     refuse_too_many(len(tasks), "the workload")
-    for name in tasks.columns.tolist() if len(tasks) else ():
+    for name in names if len(tasks) else ():
         if name not in NUMERIC:
             continue
-        if not isinstance(given := tasks[name], pd.Series):
+        if names.count(name) > 1:
             raise InputError(f"the workload has two columns named {name!r}")
-        if given.dtype.kind not in "iuf":
-            raise InputError(f"the column {name!r} must hold numbers, not {given.dtype}")
-        values = given.to_numpy(float)
-        least = {"cores": np.nextafter(0, 1), "priority": -MAX_SECONDS}.get(name, 0.0)
+        dtype = stored(tasks, name).dtype
+        if dtype.kind not in "iuf":
+            raise InputError(f"the column {name!r} must hold numbers, not {dtype}")
+        values = numbers(tasks, name, np.float64)
+        least = {"cores": math.ulp(0.0), "priority": -MAX_SECONDS}.get(name, 0.0)
         most = np.finfo(float).max if name == "logged_cpu_s" else MAX_SECONDS
         if least <= values.min() and values.max() <= most:
             continue
@@ -61,12 +64,39 @@ def refuse_too_many(count: float, source: object, advice: str = "") -> None:
         raise InputError(f"{source}: {count:,.0f} tasks are over the limit of {MAX_TASKS:,}{advice}")
 
 
+def stored(table: pd.DataFrame, name: str) -> Any:
+    """The NumPy or pandas array behind a column. It is the table's own, so never write to it.
+
+    A run reads some fifty columns, and a Series for each would take longer than all the rest of a small run.
+    pandas has no public way around the Series, so the usual way serves if its private one is gone.
+    """
+    place = table.columns.get_loc(name)
+    if isinstance(place, int) and hasattr(table, "_get_column_array"):
+        return table._get_column_array(place)
+    return table[name].array
+
+
+def numbers(table: pd.DataFrame, name: str, dtype: type) -> np.ndarray:
+    """A column as a read-only array of this type, without a copy if it is of that type already."""
+    values = stored(table, name)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        return read_only(values.astype(dtype, copy=False))
+    return read_only(table[name].to_numpy(dtype))
+
+
+def repeated(value: float, count: int, dtype: type = np.float64) -> np.ndarray:
+    """One value many times, read-only and in the memory of one. It is `np.broadcast_to`, in a fifth of the time."""
+    return np.ndarray(count, dtype, dtype(value).tobytes(), strides=0)
+
+
 def column(tasks: pd.DataFrame, name: str, default: float | np.ndarray) -> np.ndarray:
     """A column as read-only floats, with the default wherever it is absent or empty."""
-    if name not in tasks:
-        return np.broadcast_to(np.asarray(default, float), len(tasks))
-    values = tasks[name].to_numpy(float)
-    return read_only(values if name in REQUIRED else np.where(np.isnan(values), default, values))
+    if name in tasks.columns:
+        values = numbers(tasks, name, np.float64)
+        return values if name in REQUIRED else read_only(np.where(np.isnan(values), default, values))
+    if isinstance(default, np.ndarray):
+        return read_only(default.astype(float, copy=False))
+    return repeated(default, len(tasks))
 
 
 def first_submission(tasks: pd.DataFrame) -> float:
@@ -77,7 +107,7 @@ def first_submission(tasks: pd.DataFrame) -> float:
 def read_only(values: np.ndarray) -> np.ndarray:
     """pandas hands out arrays that cannot be written to, so kernels are compiled for those alone."""
     view = values.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -1,6 +1,7 @@
 """How little energy the same work could have taken."""
 
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from wattbook import dvs
 from wattbook.battery import JOULES_PER_KWH
 from wattbook.core import series, workload
-from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.core.cluster import Cluster, ClusterLike, read_cluster, remembered
 from wattbook.core.hardware import (
     FAN,
     NO_PLANTS,
@@ -49,24 +50,26 @@ def energy_bound(schedule: Schedule, cluster: Cluster, weather: pd.Series | None
         edges, outside_c = series.over(weather, schedule.start, schedule.end)
     plants = cluster.plants(outside_c)
     window = _Window(edges, plants)
-    resting_j = np.sum(resting_w(cluster, plants) * np.diff(edges))
-    hardware = cluster.hardware()
-    kinds = one_of_each_kind(hardware.servers)
-    toll_w = min(_least_w(kind, hardware) - kind.sleep_w for kind in kinds)
-    tolls = {toll_w, 0.0} if len(kinds) > 1 else {toll_w}
-    of_cores = [_Costs("cores", slopes(cluster, hardware, toll), toll, overheads=True) for toll in tolls]
-    cores_j = _least_j(schedule, cluster, of_cores, window).max()
+    at_rest_w = _resting_w(cluster) if weather is None else resting_w(cluster, plants)
+    resting_j = (at_rest_w * (edges[1:] - edges[:-1])).sum()
+    cores_j = _least_j(schedule, cluster, _of_cores(cluster), window).max()
     if "gpus" not in schedule.placements or not cluster.has_gpus:
         return float(cores_j + resting_j) / JOULES_PER_KWH
 
     # The toll is paid once. First let the servers that the cores need pay it, and add the GPUs.
+    hardware = cluster.hardware()
+    kinds = one_of_each_kind(hardware.servers)
     gpu_toll_w = gpus_w(kinds, 0.0)[kinds.gpus > 0].min()
-    of_gpus = [_Costs("gpus", gpu_slopes(cluster, toll), toll, overheads=False) for toll in {gpu_toll_w, 0.0}]
+    of_gpus = [
+        _costs(cluster, "gpus", gpu_slopes(cluster, toll), toll, overheads=False)
+        for toll in {gpu_toll_w, 0.0}
+    ]
     by_cores_j = cores_j + _least_j(schedule, cluster, of_gpus, window).max()
 
     # Then let the servers that the GPUs need pay it, and add the cores.
-    untolled = _Costs("cores", slopes(cluster, hardware, toll_w), 0.0, overheads=False)
-    tolled = _Costs("gpus", gpu_slopes(cluster, gpu_toll_w), toll_w + gpu_toll_w, overheads=True)
+    toll_w = _highest_toll_w(hardware)
+    untolled = _costs(cluster, "cores", slopes(cluster, hardware, toll_w), 0.0, overheads=False)
+    tolled = _costs(cluster, "gpus", gpu_slopes(cluster, gpu_toll_w), toll_w + gpu_toll_w, overheads=True)
     by_gpus_j = sum(_least_j(schedule, cluster, [costs], window)[0] for costs in (untolled, tolled))
     return float(max(by_cores_j, by_gpus_j) + resting_j) / JOULES_PER_KWH
 
@@ -78,38 +81,73 @@ class _Window(NamedTuple):
     plants: Plants
 
 
-class _Costs(NamedTuple):
-    """What a resource costs at least: on each kind of server a `slope` in W for a unit of work, and a toll for a server.
+class _Curve(NamedTuple):
+    """The least watts for a demand, with the kinds of server filled in order of `slope`, their W for a unit of work.
 
-    Switching and the air handlers may be counted only once, so only by costs that have `overheads`.
+    Those before kind k have ``capacity[k]`` and draw ``watts[k]``. Each server that the demand needs, were all as big
+    as the `largest`, adds `toll_w`, and `switch_j` if it has to be woken.
     """
 
-    resource: str
+    capacity: np.ndarray
+    watts: np.ndarray
     slope: np.ndarray
+    largest: float
     toll_w: float
-    overheads: bool
+    switch_j: float
+
+
+class _Costs(NamedTuple):
+    """What a resource costs at least, in servers and in the cooling of each module."""
+
+    resource: str
+    curve: _Curve
+    plant: Plant
+
+
+def _costs(cluster: Cluster, resource: str, slope: np.ndarray, toll_w: float, overheads: bool) -> _Costs:
+    """Switching and the air handlers may be counted only once, so only by costs that have `overheads`."""
+    servers, _, plant, _ = cluster.hardware()
+    _, firsts, counts = np.unique(servers.kind, return_index=True, return_counts=True)
+    full = servers[resource][firsts] * servers.speed[firsts]
+    order = np.argsort(np.where(full > 0, slope, np.inf))[: np.count_nonzero(full)]
+    curve = _Curve(
+        capacity=np.append(0, np.cumsum((full * counts)[order])),
+        watts=np.append(0, np.cumsum((slope * full * counts)[order])),
+        slope=slope[order],
+        largest=float(full.max()),
+        toll_w=float(toll_w),
+        switch_j=float((servers.switch_on_j + servers.switch_off_j).min()) if overheads else 0.0,
+    )
+    return _Costs(resource, curve, plant if overheads else plant._replace(air_handler_w=0.0))
+
+
+@remembered
+@lru_cache(maxsize=4)
+def _of_cores(cluster: Cluster) -> list[_Costs]:
+    """The costs of cores with the highest toll and, if the servers differ, with none."""
+    hardware = cluster.hardware()
+    toll_w = _highest_toll_w(hardware)
+    tolls = {toll_w, 0.0} if len(cluster.servers) > 1 else {toll_w}
+    return [_costs(cluster, "cores", slopes(cluster, hardware, toll), toll, overheads=True) for toll in tolls]
+
+
+def _highest_toll_w(hardware: Hardware) -> float:
+    """The least that any server draws when awake, above its sleep power."""
+    kinds = one_of_each_kind(hardware.servers)
+    least_w = kinds.idle_w.copy()  # a rising concave curve is lowest when empty
+    for number in np.flatnonzero(kinds.curve > FAN):
+        least_w[number] = _least_w(kinds[number], hardware)
+    return float((least_w - kinds.sleep_w).min())
 
 
 def _least_j(schedule: Schedule, cluster: Cluster, trials: list[_Costs], window: _Window) -> np.ndarray:
     """The joules above rest that the schedule's demand for one resource needs, by each of these costs."""
-    servers, _, plant, modules = cluster.hardware()
+    servers, _, _, modules = cluster.hardware()
     resource = trials[0].resource
-    _, firsts, counts = np.unique(servers.kind, return_index=True, return_counts=True)
-    full = servers[resource][firsts] * servers.speed[firsts]
-    awake_at_first = (floats(schedule.states, "wake") < schedule.start).sum()
-    arguments = []
-    for costs in trials:
-        order = np.argsort(np.where(full > 0, costs.slope, np.inf))[: np.count_nonzero(full)]
-        capacity = np.append(0, np.cumsum((full * counts)[order]))
-        watts = np.append(0, np.cumsum((costs.slope * full * counts)[order]))
-        # When each level of the count was last needed. Servers that were awake at the outset need no waking.
-        needed = np.where(np.arange(len(servers)) < awake_at_first, np.inf, -np.inf)
-        switch_j = (servers.switch_on_j + servers.switch_off_j).min() if costs.overheads else 0.0
-        own_plant = plant if costs.overheads else plant._replace(air_handler_w=0.0)
-        slope = costs.slope[order]
-        arguments.append(
-            (capacity, watts, slope, full.max(), float(costs.toll_w), switch_j, needed, own_plant)
-        )
+    # When each level of the count was last needed. Servers that were awake at the outset need no waking.
+    awake_at_first = np.count_nonzero(floats(schedule.states, "wake") < schedule.start)
+    needed = np.full((len(trials), len(servers)), -np.inf)
+    needed[:, :awake_at_first] = np.inf
 
     joules = np.zeros(len(trials))
     for _, _, rows, changes in loads(schedule if resource == "cores" else replace(schedule, usage=None)):
@@ -118,7 +156,8 @@ def _least_j(schedule: Schedule, cluster: Cluster, trials: list[_Costs], window:
             demand = read_only(np.minimum(demand, servers.cores[rows.server]))
         if "speed" in rows:
             demand = read_only(demand * floats(rows, "speed"))
-        joules += [_sweep(changes, demand, window.edges, *own, window.plants, modules) for own in arguments]
+        for trial, (_, curve, plant) in enumerate(trials):
+            joules[trial] += _sweep(changes, demand, window, curve, needed[trial], plant, modules)
     return joules
 
 
@@ -138,6 +177,9 @@ def resting_w(cluster: Cluster, plants: Plants = NO_PLANTS) -> np.ndarray:
     servers, _, plant, modules = cluster.hardware()
     sleep_w = servers.sleep_w.sum()
     return sleep_w + modules * _heat_removal_w(sleep_w / modules, plant, plants)
+
+
+_resting_w = remembered(lru_cache(maxsize=4)(resting_w))  # where there is no weather
 
 
 def _heat_removal_w(heat_w: float, plant: Plant, plants: Plants) -> np.ndarray:
@@ -183,13 +225,15 @@ def deadline_bound(tasks: pd.DataFrame, cluster: ClusterLike) -> float:
 
 def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:
     """For each kind of server, the least watts for a unit of work, above its sleep power and the toll."""
-    found = []
-    for kind, server in zip(cluster.servers, one_of_each_kind(hardware.servers), strict=True):
-        watts = _least_w(server, hardware, kind.sleep_w + toll_w)
+    kinds = one_of_each_kind(hardware.servers)
+    base_w = kinds.sleep_w + toll_w
+    watts = kinds.peak_w - base_w  # a rising concave curve is at its best when full
+    for number in np.flatnonzero(kinds.curve > FAN):
+        watts[number] = _least_w(kinds[number], hardware, base_w[number])
+    for number, kind in enumerate(cluster.servers if cluster.has_levels else ()):
         if kind.has_levels:  # at best, all work is done at the cheapest level
-            watts -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1].min())
-        found.append(max(watts, 0.0) / (kind.cpus * kind.speed))
-    return np.array(found)
+            watts[number] -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1].min())
+    return np.maximum(watts, 0.0) / (kinds.cores * kinds.speed)
 
 
 def most_w(hardware: Hardware, plants: Plants) -> float:
@@ -203,8 +247,6 @@ def most_w(hardware: Hardware, plants: Plants) -> float:
 
 def _least_w(server: np.record, hardware: Hardware, base_w: float | None = None) -> float:
     """The least of P(u), or of (P(u) - base) / u, found on ever finer grids that include a table's points."""
-    if server["curve"] <= FAN:  # a rising concave curve is lowest when empty, and at its best when full
-        return server["idle_w"] if base_w is None else server["peak_w"] - base_w
     points = hardware.curves[0, server["first_point"] : server["first_point"] + server["points"]]
     grid, least = np.union1d(GRID, points[points > 0]), server["idle_w"] if base_w is None else np.inf
     for width in (1e-3, 2e-6, 0):
@@ -223,6 +265,8 @@ def _spread_w(heat_w: float, modules: int, plant: Plant) -> float:
 @inlined
 def _best_spread(heat_w: float, used: int, modules: int, plant: Plant) -> tuple[int, float]:
     """The number of modules that cool this heat for least, and their watts. The cost is convex, so walk downhill."""
+    if modules == 1:
+        return 1, _spread_w(heat_w, 1, plant)
     cooling_w = _spread_w(heat_w, used, plant)
     for way in (1, -1):
         while 1 <= used + way <= modules and _spread_w(heat_w, used + way, plant) < cooling_w:
@@ -231,33 +275,42 @@ def _best_spread(heat_w: float, used: int, modules: int, plant: Plant) -> tuple[
     return used, cooling_w
 
 
-@kernel
+@inlined
+def _waking_j(last_needed: float, now: float, curve: _Curve) -> float:
+    """The least for having one more server now: to have kept it awake since it was last needed, or to wake it."""
+    if last_needed == -np.inf:
+        return curve.switch_j
+    if last_needed == np.inf:
+        return 0.0
+    return min(curve.switch_j, curve.toll_w * max(now - last_needed, 0.0))
+
+
+@partial(kernel, _nrt=False)
 def _sweep(
     changes: Timeline,
     demand: np.ndarray,
-    edges: np.ndarray,
-    capacity: np.ndarray,
-    watts: np.ndarray,
-    slope: np.ndarray,
-    largest: float,
-    toll_w: float,
-    switch_j: float,
+    window: _Window,
+    curve: _Curve,
     needed: np.ndarray,
     plant: Plant,
-    plants: Plants,
     modules: int,
 ) -> float:
-    """The joules above rest. The window runs over the `edges`, between which the weather stays the same."""
+    """The joules above rest. The window runs over its `edges`, between which the weather stays the same."""
+    edges, plants = window
+    capacity, watts, slope, largest, toll_w, switch_j = curve
+    opens = edges[0]
+    closes = edges[-1]
+    most = capacity[-1]
     joules = total = until = 0.0
     running = kind = awake = step = 0
     used = 1
     plant = plant_in(0, plants, plant)
     for i in range(len(changes.time) - 1):
-        row, sign = entry(changes, i)
+        row, sign = entry(changes, np.uint64(i))
         running += sign
         total = total + sign * demand[row] if running else 0.0
-        start = max(changes.time[i], edges[0])
-        end = min(changes.time[i + 1], edges[-1])
+        start = max(changes.time[np.uint64(i)], opens)
+        end = min(changes.time[np.uint64(i + 1)], closes)
         if end <= start:
             continue
         count = min(int(np.ceil(total / largest - 1e-6)), len(needed))
@@ -265,21 +318,16 @@ def _sweep(
             for level in range(count, awake):
                 needed[level] = until
             for level in range(awake, count):
-                joules += (
-                    switch_j
-                    if needed[level] == -np.inf
-                    else min(
-                        switch_j, toll_w * max(start - needed[level], 0.0) if needed[level] < np.inf else 0.0
-                    )
-                )
-        awake, until = count, end
+                joules += _waking_j(needed[level], start, curve)
+        awake = count
+        until = end
         if not running:
             continue
         while kind + 1 < len(slope) and total > capacity[kind + 1]:
             kind += 1
         while kind > 0 and total < capacity[kind]:
             kind -= 1
-        heat_w = toll_w * count + watts[kind] + slope[kind] * (min(total, capacity[-1]) - capacity[kind])
+        heat_w = toll_w * count + watts[kind] + slope[kind] * (min(total, most) - capacity[kind])
         while edges[step + 1] < end:  # the weather changes before this demand does
             if start < edges[step + 1]:
                 used, cooling_w = _best_spread(heat_w, used, modules, plant)
@@ -289,5 +337,6 @@ def _sweep(
             plant = plant_in(step, plants, plant)
         used, cooling_w = _best_spread(heat_w, used, modules, plant)
         joules += (heat_w + cooling_w) * (end - start)
-    needed[:awake] = until
+    for level in range(awake):
+        needed[level] = until
     return joules

@@ -1,6 +1,7 @@
 """The meter: any schedule in, power and energy out. Energy is the exact integral between events."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -130,7 +131,9 @@ def measure(
         room = len(changes.time) + len(switches.timeline.time) + len(own_edges) if keeps_draw else 0
         draw = Draw(np.empty(room), np.empty(room))
         events = changes, placed, cores, load, switches
-        count = _sweep(*events, hardware, own_edges, own_plants, sums[first:stop], draw)
+        site = _asleep(hardware)
+        at_rest = _Modules(*(values.copy() for values in site.modules))
+        count = _sweep(*events, hardware, own_edges, own_plants, sums[first:stop], draw, site, at_rest)
         draws.append(Draw(draw.ends[:count], draw.watts[:count]))
     if len(draws) == 1:
         return sums, draws[0]
@@ -138,17 +141,120 @@ def measure(
     return sums, Draw(ends, np.concatenate([[], *(draw.watts for draw in draws)]))
 
 
+class _Servers(NamedTuple):
+    """For each server at present: its `busy` cores, its `tasks`, whether it is `awake`, and its watts in all and of GPUs."""
+
+    busy: np.ndarray
+    tasks: np.ndarray
+    awake: np.ndarray
+    watts: np.ndarray
+    gpu_w: np.ndarray
+
+
+class _Modules(NamedTuple):
+    """For each module at present: the watts of its `heat` and of its `cooling`, and how many of its servers are `awake`."""
+
+    heat: np.ndarray
+    cooling: np.ndarray
+    awake: np.ndarray
+
+
+class _Site(NamedTuple):
+    """The data centre at one instant of the sweep. `rates` has what each of the integrals grows by in a second."""
+
+    servers: _Servers
+    modules: _Modules
+    rates: np.ndarray
+
+
+def _asleep(hardware: Hardware) -> _Site:
+    """The site with every server asleep. Its cooling is still to be worked out."""
+    servers = hardware.servers.view(np.ndarray)
+    count = len(servers)
+    each_server = _Servers(
+        busy=np.zeros(count),
+        tasks=np.zeros(count, np.int32),
+        awake=np.zeros(count, np.int32),
+        watts=servers["sleep_w"].copy(),
+        gpu_w=servers["gpus"] * servers["gpu_idle_w"],
+    )
+    heat = np.bincount(servers["module"], servers["sleep_w"], hardware.modules)
+    each_module = _Modules(heat, np.zeros(len(heat)), np.zeros(len(heat)))
+    return _Site(each_server, each_module, np.zeros(PEAK))
+
+
 @inlined
-def _cool_all(heat: np.ndarray, active: np.ndarray, plant: Plant, cooled: np.ndarray) -> float:
+def _cooling_w(m: Any, modules: _Modules, plant: Plant) -> float:
+    air_handler_w = plant.air_handler_w if modules.awake[m] > 0 else 0.0
+    return heat_removal_w(modules.heat[m], plant) + air_handler_w
+
+
+@inlined
+def _cool_all(modules: _Modules, plant: Plant) -> float:
     """Work out each module's cooling power afresh, and return their sum."""
     total_w = 0.0
-    for m in range(len(heat)):
-        cooled[m] = heat_removal_w(heat[m], plant) + plant.air_handler_w * (active[m] > 0)
-        total_w += cooled[m]
+    for m in range(len(modules.heat)):
+        modules.cooling[m] = _cooling_w(m, modules, plant)
+        total_w += modules.cooling[m]
     return total_w
 
 
-@kernel
+@inlined
+def _pass_time(
+    seconds: float, until: float, rates: np.ndarray, sums: np.ndarray, draw: Draw, drawn: int
+) -> int:
+    """Add these seconds to one step's sums, and to the draw if that is kept. Returns the rows now drawn."""
+    sums[SERVER] += rates[SERVER] * seconds
+    sums[COOLING] += rates[COOLING] * seconds
+    sums[BUSY] += rates[BUSY] * seconds
+    sums[AWAKE] += rates[AWAKE] * seconds
+    if rates[OVERLOADED]:
+        sums[UNSERVED] += rates[UNSERVED] * seconds
+        sums[OVERLOADED] += rates[OVERLOADED] * seconds
+    total_w = rates[SERVER] + rates[COOLING]
+    if total_w > sums[PEAK]:
+        sums[PEAK] = total_w
+    if not len(draw.ends):
+        return 0
+    draw.ends[drawn] = until
+    draw.watts[drawn] = total_w
+    return drawn + 1
+
+
+@inlined
+def _change_load(s: np.uint32, sign: int, load: float, site: _Site, hardware: Hardware) -> None:
+    """A task with this load starts on server s (sign 1) or ends (sign -1)."""
+    servers, _, rates = site
+    servers.tasks[s] += sign
+    before = servers.busy[s]
+    after = before + sign * load if servers.tasks[s] else 0.0
+    servers.busy[s] = after
+    full = hardware.servers[s].cores * (1 + OVERFULL)
+    if before > full or after > full:
+        rates[OVERLOADED] += int(after > full) - int(before > full)
+        unserved = rates[UNSERVED] + max(after, full) - max(before, full)
+        rates[UNSERVED] = unserved if rates[OVERLOADED] else 0.0
+
+
+@inlined
+def _update_power(s: np.uint32, site: _Site, hardware: Hardware, plant: Plant) -> None:
+    """Bring the watts of server s, of its module and of the site up to date."""
+    servers, modules, rates = site
+    server = hardware.servers[s]
+    m = np.uint32(server.module)
+    watts = server.sleep_w
+    if servers.awake[s] or servers.tasks[s]:
+        watts = server_w(server, servers.busy[s], hardware.curves) + servers.gpu_w[s]
+    rise_w = watts - servers.watts[s]
+    servers.watts[s] = watts
+    modules.heat[m] += rise_w
+    rates[SERVER] += rise_w
+    cooling_w = _cooling_w(m, modules, plant)
+    rates[COOLING] += cooling_w - modules.cooling[m]
+    modules.cooling[m] = cooling_w
+
+
+@partial(kernel, _nrt=False)
 def _sweep(
     changes: Timeline,
     placed: np.ndarray,
@@ -160,103 +266,73 @@ def _sweep(
     plants: Plants,
     sums: np.ndarray,
     draw: Draw,
+    site: _Site,
+    at_rest: _Modules,
 ) -> int:
     """Walk through changes of load and of state in order of time, adding power × time to each step.
 
     `load` is a row's cores as the power curve sees them: fewer at a lower voltage. If `draw` has room, it is filled,
-    and the result is the number of its rows.
+    and the result is the number of its rows. At one instant, a step ends first, then states change, and then loads.
+    Indexes are unsigned where that spares the inner loop a test for negative ones.
     """
-    servers, curves, plant, modules = hardware
-    plant = plant_in(0, plants, plant)
-    busy = np.zeros(len(servers))
-    tasks = np.zeros(len(servers), np.int32)
-    awake = np.zeros(len(servers), np.int32)
-    watts = np.zeros(len(servers))
-    gpu_w = np.zeros(len(servers))
-    heat = np.zeros(modules)
-    cooled = np.zeros(modules)
-    active = np.zeros(modules)
-    for s in range(len(servers)):
-        watts[s] = servers[s].sleep_w
-        gpu_w[s] = gpus_w(servers[s], 0.0)
-        heat[servers[s].module] += watts[s]
-    all_w = resting_w = heat.sum()
-    resting_heat = heat.copy()
-    none_active = active.copy()
-    all_cooling_w = resting_cooling_w = _cool_all(heat, active, plant, cooled)
-    all_busy = excess = 0.0
-    all_awake = overloaded = 0
+    rates = site.rates
+    plant = plant_in(0, plants, hardware.plant)
+    resting_w = 0.0
+    for heat_w in at_rest.heat:
+        resting_w += heat_w
+    resting_cooling_w = _cool_all(at_rest, plant)
+    rates[SERVER] = resting_w
+    rates[COOLING] = _cool_all(site.modules, plant)
 
     now = edges[0]
     step = drawn = i = j = 0
     while True:
-        next_change = changes.time[i] if i < len(changes.time) else np.inf
+        own_sums = sums[step]
         next_switch = switches.timeline.time[j] if j < len(switches.timeline.time) else np.inf
-        time = min(next_change, next_switch)
-        while now < min(time, edges[-1]):
-            until = min(time, edges[step + 1])
-            sums[step, SERVER] += all_w * (until - now)
-            sums[step, COOLING] += all_cooling_w * (until - now)
-            sums[step, BUSY] += all_busy * (until - now)
-            sums[step, AWAKE] += all_awake * (until - now)
-            if overloaded:
-                sums[step, UNSERVED] += excess * (until - now)
-                sums[step, OVERLOADED] += overloaded * (until - now)
-            sums[step, PEAK] = max(sums[step, PEAK], all_w + all_cooling_w)
-            if len(draw.ends):
-                draw.ends[drawn] = until
-                draw.watts[drawn] = all_w + all_cooling_w
-                drawn += 1
-            now = until
-            if until == edges[step + 1] and step + 1 < len(sums):
-                step += 1
-                if plant_in(step, plants, plant) != plant:
-                    plant = plant_in(step, plants, plant)
-                    resting_cooling_w = _cool_all(resting_heat, none_active, plant, cooled)
-                    all_cooling_w = _cool_all(heat, active, plant, cooled)
-        if time > edges[-1]:
-            return drawn
-
-        if next_change < next_switch:
-            row, sign = entry(changes, i)
-            s = placed[row]
+        until = min(next_switch, edges[step + 1])
+        while i < len(changes.time) and changes.time[np.uint64(i)] < until:
+            time = changes.time[np.uint64(i)]
+            if time > now:
+                drawn = _pass_time(time - now, time, rates, own_sums, draw, drawn)
+                now = time
+            row, sign = entry(changes, np.uint64(i))
             i += 1
-            tasks[s] += sign
-            before = busy[s]
-            full = servers[s].cores * (1 + OVERFULL)
-            busy[s] = before + sign * load[row] if tasks[s] else 0.0
-            if max(before, busy[s]) > full:
-                overloaded += int(busy[s] > full) - int(before > full)
-                excess = excess + max(busy[s], full) - max(before, full) if overloaded else 0.0
-            all_busy += sign * cores[row]
-        elif entry(switches.timeline, j)[0] >= switches.wakings:
-            row, sign = entry(switches.timeline, j)
-            s = switches.server[row]
-            j += 1
-            gpu_w[s] += sign * switches.gpu_w[row - switches.wakings]
-        else:
-            row, sign = entry(switches.timeline, j)
-            s = switches.server[row]
-            j += 1
-            awake[s] += sign
-            all_awake += sign
-            active[servers[s].module] += sign
-            if sign > 0 and edges[0] <= time < edges[-1]:  # a wake also pays for its later switch-off
-                sums[step, TRANSITION] += servers[s].switch_on_j + servers[s].switch_off_j
-                sums[step, TRANSITION] += plant.switch_j * (active[servers[s].module] == 1)
+            s = np.uint32(placed[row])
+            _change_load(s, sign, load[row], site, hardware)
+            rates[BUSY] += sign * cores[row]
+            _update_power(s, site, hardware, plant)
+        if until > now:
+            drawn = _pass_time(until - now, until, rates, own_sums, draw, drawn)
+            now = until
 
-        server = servers[s]
-        m = server.module
-        new_w = server_w(server, busy[s], curves) + gpu_w[s] if awake[s] or tasks[s] else server.sleep_w
-        heat[m] += new_w - watts[s]
-        new_cooling_w = heat_removal_w(heat[m], plant) + plant.air_handler_w * (active[m] > 0)
-        all_w += new_w - watts[s]
-        all_cooling_w += new_cooling_w - cooled[m]
-        watts[s] = new_w
-        cooled[m] = new_cooling_w
-        if (
-            all_awake == 0 and next_change > time and not len(switches.gpu_w) and abs(all_busy) < 1e-6
-        ):  # shed rounding before a long rest
-            all_w = resting_w
-            all_cooling_w = resting_cooling_w
-            all_busy = 0.0
+        if not next_switch < edges[step + 1]:
+            step += 1
+            if step == len(sums):
+                return drawn
+            if plant_in(step, plants, plant) != plant:
+                plant = plant_in(step, plants, plant)
+                resting_cooling_w = _cool_all(at_rest, plant)
+                rates[COOLING] = _cool_all(site.modules, plant)
+            continue
+
+        row, sign = entry(switches.timeline, np.uint64(j))
+        j += 1
+        s = np.uint32(switches.server[row])
+        if row >= switches.wakings:
+            site.servers.gpu_w[s] += sign * switches.gpu_w[row - switches.wakings]
+        else:
+            server = hardware.servers[s]
+            site.servers.awake[s] += sign
+            site.modules.awake[server.module] += sign
+            rates[AWAKE] += sign
+            if sign > 0 and next_switch >= edges[0]:  # a wake also pays for its later switch-off
+                own_sums[TRANSITION] += server.switch_on_j + server.switch_off_j
+                if site.modules.awake[server.module] == 1:
+                    own_sums[TRANSITION] += plant.switch_j
+        _update_power(s, site, hardware, plant)
+
+        is_at_rest = rates[AWAKE] == 0 and not len(switches.gpu_w) and abs(rates[BUSY]) < 1e-6
+        if is_at_rest and (i == len(changes.time) or changes.time[i] > next_switch):  # shed rounding
+            rates[SERVER] = resting_w
+            rates[COOLING] = resting_cooling_w
+            rates[BUSY] = 0.0

@@ -72,6 +72,8 @@ def open_books(
     instant = tasks.duration == 0
     outcome = np.full(len(instant), REJECTED, np.int8)
     outcome[instant] = COMPLETED
+    wait = np.full(len(instant), np.nan)
+    wait[instant] = 0.0
     offer = np.zeros(1, TASK)
     offer["may_use"] = True
     return Books(
@@ -87,5 +89,5 @@ def open_books(
         end=np.empty(rows),
         speed=np.empty(rows if keeps_speeds else 0),
         outcome=outcome,
-        wait=np.where(instant, 0.0, np.nan),
+        wait=wait,
     )

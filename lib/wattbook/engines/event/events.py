@@ -79,7 +79,7 @@ class Simulation:
         hardware = cluster.hardware()
         servers, state = interface.prepare(hardware, list(policy.numbers().values()), origin)
         state.tally["arguments"] = compiling.arguments_of(policy)
-        self.tasks, may_use = preparing.columns(tasks, cluster, queue, seed, max_delay_s)
+        self.tasks, may_use = preparing.columns(tasks, cluster, queue, _draws(policy, seed), max_delay_s)
         if "estimate" in tasks and (self.tasks.estimate != self.tasks.duration).any():
             state.tally["doubt"] = interface.DOUBT
         self.asked_for = placement.requests(tasks, cluster)
@@ -87,7 +87,7 @@ class Simulation:
         workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
 
         self.plan = preparing.plan("on-demand" if awake is None else awake, len(servers))
-        boots = int(np.diff(self.plan.counts, prepend=0).clip(0).sum())
+        boots = int(np.diff(self.plan.counts, prepend=0).clip(0).sum()) if len(self.plan.counts) else 0
         always_awake = isinstance(awake, str) and awake == "always"
         on_demand = not len(self.plan.times) and "how_many" not in policy.functions
         _set_up_scaling(on_demand, ranking, servers, state)
@@ -111,7 +111,7 @@ class Simulation:
 
         stints = np.empty(rows if on_demand else boots, STINT).view(np.recarray)
         self.fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
-        keeps_speeds = "how_fast" in policy.functions or any(kind.speed != 1 for kind in cluster.servers)
+        keeps_speeds = "how_fast" in policy.functions or bool((servers["speed"] != 1).any())
         self.books = open_books(self.tasks, may_use, rows, len(servers), boots, keeps_speeds)
         self.queue_limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
         self.easy = backfilling.prepare(servers, rows) if queue == "easy" else None
@@ -179,7 +179,7 @@ class Simulation:
 
     def _held(self, resource: int, task: np.ndarray) -> np.ndarray:
         """What each placement holds: its share of the request as it was given, and not as the engine rounded it."""
-        held = self.asked_for[:, resource][task]
+        held = self.asked_for[:, resource].take(task)
         return held / self.tasks.parts[task] if self.tasks.parts.max(initial=1) > 1 else held
 
     def _make_room(self) -> None:
@@ -295,6 +295,13 @@ def _set_up_scaling(on_demand: bool, ranking: Any, servers: np.recarray, state: 
     state.groups.spare = 0
     if ranking is not None:
         state.orders[RANKING, 0] = preparing.ranked(ranking, len(servers))
+
+
+def _draws(policy: Policy, seed: int) -> np.random.Generator | None:
+    """What makes each ``task.draw``, or None if nothing would read it. A seed that is not valid is refused either way."""
+    is_read = any(inspecting.may_read(function, "draw") for function in policy.functions.values())
+    is_plain = isinstance(seed, int) and seed >= 0
+    return np.random.default_rng(seed) if is_read or not is_plain else None
 
 
 def _reads_calendar(policy: Policy) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.hardware import CORES, GPUS, RESOURCES
-from wattbook.core.workload import read_only
+from wattbook.core.workload import read_only, repeated
 from wattbook.engines.event.books import Tasks
 from wattbook.engines.event.engine import Plan
 from wattbook.engines.event.fleet import grains
@@ -16,11 +16,11 @@ from wattbook.errors import InputError, unknown
 
 
 def columns(
-    tasks: pd.DataFrame, cluster: Cluster, queue: str, seed: int, max_delay_s: float
+    tasks: pd.DataFrame, cluster: Cluster, queue: str, draws: np.random.Generator | None, max_delay_s: float
 ) -> tuple[Tasks, np.ndarray]:
     """The workload with its defaults filled in, its wide jobs split into parts, and its order of arrival.
 
-    With it comes `Books.may_use`.
+    With it comes `Books.may_use`. Without `draws`, every ``task.draw`` is zero.
     """
     servers = cluster.hardware().servers
     given = {name: workload.column(tasks, name, np.nan) for name in ("submit", "duration")}
@@ -50,14 +50,14 @@ def columns(
         arrivals = arrivals[wanted][np.argsort(release[wanted], kind="stable")]
         release = release[arrivals]
 
-    rank = np.broadcast_to(0.0, len(tasks))
+    rank = repeated(0.0, len(tasks))
     if queue == "priority":
         rank = float(len(tasks)) * np.unique(given["priority"], return_inverse=True)[1]
-    latest = given["submit"] + max_delay_s if max_delay_s < np.inf else np.broadcast_to(np.inf, len(tasks))
+    latest = given["submit"] + max_delay_s if max_delay_s < np.inf else repeated(np.inf, len(tasks))
     if "deadline" in tasks:  # whichever server the task gets, and even if that has to boot
         needed_s = given["estimate"] / min(servers.speed.min(), 1) + servers.boot_s.max()
         latest = np.minimum(latest, given["deadline"] - needed_s)
-    draw = np.random.default_rng(seed).random(len(tasks))
+    draw = repeated(0.0, len(tasks)) if draws is None else draws.random(len(tasks))
     given |= {"release": release, "rank": rank, "latest": latest, "parts": parts, "draw": draw}
     return Tasks(arrivals=arrivals, **{name: read_only(values) for name, values in given.items()}), may_use
 
@@ -98,7 +98,7 @@ def _parts_on(requests: np.ndarray, nodes: np.ndarray, sizes: np.ndarray) -> np.
     """
     most = [values.max(initial=0) for values in requests.T]
     if nodes.max(initial=1) <= 1 and (sizes >= most).all(axis=1).any():
-        return np.broadcast_to(1.0, len(nodes))
+        return repeated(1.0, len(nodes))
     sizes, counts = np.unique(sizes, axis=0, return_counts=True)
     divisible = [r for r in (CORES, GPUS) if r < sizes.shape[1]]
     parts = np.full(len(nodes), np.inf)
