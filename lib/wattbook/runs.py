@@ -38,7 +38,8 @@ class _Summed:
     def summary(self) -> pd.Series:
         """Outcomes, work done, delay and energy, with the lower bound for that work and the metered window."""
         figures = self.result().figures
-        return pd.Series(list(figures.values()), labels(*figures).view(), object)
+        values = np.fromiter(figures.values(), object, len(figures))
+        return pd.Series(values, labels(*figures).view(), values.dtype, copy=False)
 
     def result(self) -> Result:
         """The summary in the form that comparisons need."""

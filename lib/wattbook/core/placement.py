@@ -14,7 +14,7 @@ def requests(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
 
     On a cluster without GPUs, no task asks for any.
     """
-    names = [name for name in RESOURCES if name in tasks and (name != "gpus" or cluster.has_gpus)]
+    names = [name for name in RESOURCES if name in tasks.columns and (name != "gpus" or cluster.has_gpus)]
     columns = [workload.column(tasks, name, 0) for name in RESOURCES[: RESOURCES.index(names[-1]) + 1]]
     return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
 

@@ -15,7 +15,7 @@ OUTCOMES = ["completed", "rejected", "interrupted"]
 OUTCOME = pd.CategoricalDtype(OUTCOMES)
 COMPLETED, REJECTED, INTERRUPTED = range(3)
 OVERFULL = 1e-7  # a server is overloaded beyond this share over its cores: profiles have single precision
-FEW = 4000  # up to so many times, `np.argsort` is the quickest way to put them in order
+FEW = 4000  # rows, up to which the plain way to sort or keep times is also the quickest
 
 
 class Timeline(NamedTuple):
@@ -75,10 +75,24 @@ class Schedule:
         """The placements' starts and ends in order, sorted once for the meter, the bound and the audit."""
         times = floats(self.placements, "start"), floats(self.placements, "end")
         kept = vars(self).get("_sorted")
-        if not kept or not all(map(np.array_equal, kept[1], times)):
-            # While a second table shares the columns, copy-on-write leaves `times` as they are if the first is edited.
-            kept = vars(self)["_sorted"] = self.placements.copy(deep=False), times, timeline(*times)
-        return kept[2]
+        if not kept or not all(map(np.array_equal, kept.times, times)):
+            kept = vars(self)["_sorted"] = _sorted(self.placements, *times)
+        return kept.timeline
+
+
+class _Sorted(NamedTuple):
+    """A timeline, and the starts and ends that it was made from, to tell whether the placements were edited since."""
+
+    timeline: Timeline
+    times: tuple[np.ndarray, np.ndarray]
+    sharer: pd.DataFrame | None = None
+
+
+def _sorted(placements: pd.DataFrame, starts: np.ndarray, ends: np.ndarray) -> _Sorted:
+    """Few times are copied. Many are shared with a second table, so that copy-on-write keeps them as they are."""
+    if len(starts) <= FEW:
+        return _Sorted(timeline(starts, ends), (starts.copy(), ends.copy()))
+    return _Sorted(timeline(starts, ends), (starts, ends), placements.copy(deep=False))
 
 
 def floats(table: pd.DataFrame, name: str) -> np.ndarray:

@@ -13,6 +13,7 @@ from wattbook.power import Numbers
 
 MAX_SERVERS = 1_000_000
 MAX_CAPACITY = 1_000_000  # cores or GiB in one server: up to here, sums of billionths are exact
+CHECKED_LOADS = np.linspace(0, 1, 101)  # where a curve is compared with the power of sleep
 PLACEHOLDER = "FILL_IN"  # what a drafted cluster file has in place of watts
 
 
@@ -109,7 +110,8 @@ class ServerKind(yamlfile.Record):
             raise ValueError("the watts of measured_levels must rise with speed, from above idle_w to peak_w")
         if self.table and (min(self.table), max(self.table)) != (0, 1):
             raise ValueError("the loads of a table must run from 0 to 1")
-        watts = self.power_w(np.array([0, *(self.table or np.linspace(0, 1, 101)), 1]))
+        loads = np.array([0, *self.table, 1]) if self.table else CHECKED_LOADS
+        watts = self.power_w(loads)
         if watts[-1] < watts[0]:
             raise ValueError(f"peak power ({watts[-1]:g} W) is below idle power ({watts[0]:g} W)")
         if watts.min() < self.sleep_w:

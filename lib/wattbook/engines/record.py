@@ -120,7 +120,7 @@ class Policy:
             if name not in tasks or tasks[name].isna().any():
                 raise InputError(f"{self.name} needs a {name} for every task, in the column {name!r}")
         for name, binds in COLUMNS.items():
-            if name in tasks and name not in self.honours and (rows := binds(tasks, cluster)).any():
+            if name not in self.honours and name in tasks and (rows := binds(tasks, cluster)).any():
                 raise InputError(
                     f"{self.name} cannot honour the column {name!r}, as in task {rows.argmax()}; "
                     "drop the column, or use another policy"

@@ -1,6 +1,8 @@
 """The figures of a run, and how those of a shorter run are carried on to the end of a common window."""
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +23,7 @@ from wattbook.evaluation import bounds, metering, readings
 from wattbook.evaluation.metering import COOLING, PEAK, SERVER, TRANSITION
 
 SHORT_S = 10.0  # in the bounded slowdown, a shorter run counts as this long
+MANY = 50_000  # placements, from which a second thread saves more time than it costs
 ENERGY = ["server_kwh", "cooling_kwh", "transition_kwh", "total_kwh"]
 OF_OWN_POWER = [
     "renewable_kwh",
@@ -115,9 +118,8 @@ def result_of(
     clairvoyant: bool | None,
 ) -> Result:
     """Sum up a schedule. docs/simulation.md defines each figure."""
-    energy = readings.readings(schedule, cluster, around)
-    core_hours = energy.pop("core_hours") if "core_hours" in energy else metering.work_done(schedule, cluster)
-    energy["bound_kwh"] = bounds.energy_bound(schedule, cluster, around.series.get("weather"))
+    energy = _energy(schedule, cluster, around)
+    core_hours = energy.pop("core_hours")
     if "gpus" in tasks and not cluster.has_gpus:
         energy["gpu_hours_left_out"] = workload.gpu_hours(tasks)
     figures = figures_of(schedule, tasks, core_hours, energy, policy, clairvoyant)
@@ -125,6 +127,29 @@ def result_of(
     has_rest = may_go_on and set(around.given()) <= set(SIGNALS)
     rest = _deferred_rest(schedule, cluster) if has_rest else None
     return Result(figures, identity(tasks), may_go_on, rest, around.series)
+
+
+def _energy(schedule: Schedule, cluster: Cluster, around: Surroundings) -> dict[str, float]:
+    """The meter's readings, with the bound and the `core_hours`.
+
+    Those of a large schedule are worked out side by side, unless this is one of a study's threads, which fill the cores
+    already, or the schedule has profiles, whose rows would then be in memory twice.
+    """
+    beside = partial(_bound_and_work, schedule, cluster, around)
+    is_large = len(schedule.placements) >= MANY and schedule.usage is None
+    if not is_large or threading.current_thread() is not threading.main_thread():
+        return readings.readings(schedule, cluster, around) | beside()
+    _ = schedule.timeline  # sorted once, before both need it
+    with ThreadPoolExecutor(1) as thread:
+        more = thread.submit(beside)
+        return readings.readings(schedule, cluster, around) | more.result()
+
+
+def _bound_and_work(schedule: Schedule, cluster: Cluster, around: Surroundings) -> dict[str, float]:
+    figures = {"bound_kwh": bounds.energy_bound(schedule, cluster, around.series.get("weather"))}
+    if schedule.usage is None:  # with profiles, the work is among the readings
+        figures["core_hours"] = metering.work_done(schedule, cluster)
+    return figures
 
 
 def figures_of(
@@ -140,21 +165,22 @@ def figures_of(
     if (codes < 0).any():
         raise InputError(f"the outcome of task {codes.argmin()} must be one of {', '.join(OUTCOMES)}")
     submit = workload.column(tasks, "submit", np.nan)
-    first = workload.first_submission(tasks)
+    first = float(submit.min()) if len(submit) else 0.0
     instant = (workload.column(tasks, "duration", np.nan) == 0) & (codes == COMPLETED)
     wait_s = floats(schedule.outcomes, "wait_s")
     waits = wait_s[~np.isnan(wait_s)] if np.isnan(wait_s.sum()) else wait_s
+    waited = bool(waits.any())
     return {
         "policy": policy,
         "tasks": len(codes),
         **{name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)},
         "core_hours": core_hours,
         "makespan_s": last_end(schedule, submit[instant], first) - first,
-        "mean_wait_s": float(waits.mean()) if waits.any() else 0.0,
-        "p95_wait_s": float(np.quantile(waits, 0.95)) if waits.any() else 0.0,
+        "mean_wait_s": float(waits.mean()) if waited else 0.0,
+        "p95_wait_s": float(np.quantile(waits, 0.95)) if waited else 0.0,
         **{name: energy[name] for name in [*ENERGY, "bound_kwh"]},
         **energy,
-        **_timeliness(schedule, tasks, waited=bool(waits.any())),
+        **_timeliness(schedule, tasks, waited),
         "window_start": float(schedule.start),
         "window_end": float(schedule.end),
         "clairvoyant": clairvoyant,
@@ -164,7 +190,7 @@ def figures_of(
 def identity(tasks: pd.DataFrame) -> tuple[float, ...]:
     """Numbers that are equal for the same tasks, wherever the clock puts them."""
     submit, duration, cores = (workload.column(tasks, name, np.nan) for name in workload.REQUIRED)
-    span_s = round(float(submit.max(initial=0)) - workload.first_submission(tasks), 3)
+    span_s = round(float(submit.max() - submit.min()), 3) if len(submit) else 0.0
     return len(tasks), span_s, float(duration.sum()), float(cores.sum())
 
 

@@ -25,6 +25,7 @@ MUST_RETURN = {
     "how_many": "a number of servers",
 }
 _users: dict[tuple, Any] = {}
+_ours: dict[tuple, int] = {}
 _engines: dict[tuple, tuple[Callable, dict[str, Any]]] = {}
 
 
@@ -37,11 +38,11 @@ def compiled_engine(policy: Policy, arguments: tuple, asks_all: bool) -> Callabl
     """`engine.run` with this policy's `choose`, or all its functions, for arguments of the same types as these."""
     kinds = tuple(map(type, arguments))  # these settle every array's type, which takes long to work out
     if kinds not in _engines:
-        _engines[kinds] = _engine(arguments, asks_all)
+        _engines.setdefault(kinds, _engine(arguments, asks_all))  # another thread may have been first
     entry, signatures = _engines[kinds]
     addresses = dict.fromkeys(QUESTIONS["event"])
     for question, signature in signatures.items():
-        addresses[question] = pointers.address(_compiled(policy, question, signature), signature)
+        addresses[question] = _address(policy, question, signature)
     return partial(entry, *addresses.values())
 
 
@@ -80,11 +81,20 @@ def _engine(arguments: tuple, asks_all: bool) -> tuple[Callable, dict[str, Any]]
     return overload.entry_point, signatures
 
 
-def _compiled(policy: Policy, question: str, signature: Any) -> Any:
+def _address(policy: Policy, question: str, signature: Any) -> int:
+    """Where the compiled answer to a question is."""
     function = policy.functions.get(question) or engine.DEFAULTS[question]
-    if inspecting.is_built_in(function):
+    if not inspecting.is_built_in(function):
+        return pointers.address(_users_compiled(policy, question, signature), signature)
+    key = function, id(signature)  # a signature is slow to hash, and `_engines` keeps each one alive
+    if key not in _ours:
         makes_arrays = not {"zeros", "empty"}.isdisjoint(inspecting.attributes_in(function))
-        return calling.kept_on_disk(compiling.built_in(function, "event", question), signature, makes_arrays)
+        compiled = calling.kept_on_disk(compiling.built_in(function, "event", question), signature, makes_arrays)
+        _ours[key] = pointers.address(compiled, signature)
+    return _ours[key]
+
+
+def _users_compiled(policy: Policy, question: str, signature: Any) -> Any:
     key = question, compiling.key_of(policy, question)
     if key not in _users:
         try:

@@ -79,10 +79,10 @@ class Simulation:
         hardware = cluster.hardware()
         servers, state = interface.prepare(hardware, list(policy.numbers().values()), origin)
         state.tally["arguments"] = compiling.arguments_of(policy)
-        self.tasks, may_use = preparing.columns(tasks, cluster, queue, _draws(policy, seed), max_delay_s)
+        self.asked_for = placement.requests(tasks, cluster)
+        self.tasks, may_use = preparing.columns(tasks, self.asked_for, cluster, queue, _draws(policy, seed), max_delay_s)
         if "estimate" in tasks and (self.tasks.estimate != self.tasks.duration).any():
             state.tally["doubt"] = interface.DOUBT
-        self.asked_for = placement.requests(tasks, cluster)
         rows = int(self.tasks.parts.sum())
         workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
 
@@ -166,7 +166,8 @@ class Simulation:
         if len(books.speed):
             rows["speed"] = books.speed[:count]
         start = self.fleet.state.origin
-        states = {name: self.fleet.stints[name][: self.fleet.wakings[0]].copy() for name in STINT.names or ()}
+        stints = self.fleet.stints.view(np.ndarray)[: self.fleet.wakings[0]]
+        states = {name: stints[name].copy() for name in STINT.names or ()}
         outcomes = outcome_table(books.outcome, books.wait)
         return Schedule(table(rows), table(states), outcomes, start, self.last_end(), self.usage)
 

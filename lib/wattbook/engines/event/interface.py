@@ -105,13 +105,16 @@ def prepare(hardware: Hardware, settings: list[float], origin: float) -> tuple[n
     servers["open"] = True
     servers["busy_until"] = -np.inf
 
-    new_group = np.append(True, (np.diff(spec["kind"]) != 0) | (np.diff(spec["module"]) != 0))
-    servers["group"] = np.cumsum(new_group) - 1
-    groups = np.rec.fromarrays([np.flatnonzero(new_group), np.bincount(servers["group"])], GROUP)
+    new_group = np.ones(count, bool)
+    new_group[1:] = (spec["kind"][1:] != spec["kind"][:-1]) | (spec["module"][1:] != spec["module"][:-1])
+    servers["group"] = new_group.cumsum() - 1
+    groups = np.zeros(np.count_nonzero(new_group), GROUP)
+    groups["first"] = new_group.nonzero()[0]
+    groups["spare"] = np.bincount(servers["group"])
     modules = np.zeros(hardware.modules, MODULE)
     modules["cores"] = np.bincount(spec["module"], spec["cores"])
     modules["power_w"] = np.bincount(spec["module"], spec["sleep_w"])
-    modules["stop_group"] = np.cumsum(np.bincount(spec["module"][new_group]))
+    modules["stop_group"] = np.bincount(spec["module"][new_group]).cumsum()
     modules["first_group"][1:] = modules["stop_group"][:-1]
 
     trees, orders, pools = indexes.prepare(spec)
@@ -119,7 +122,7 @@ def prepare(hardware: Hardware, settings: list[float], origin: float) -> tuple[n
     tally["second"] = GPUS if spec["gpus"].any() else MEMORY
     return servers.view(np.recarray), State(
         modules=modules.view(np.recarray),
-        groups=groups,
+        groups=groups.view(np.recarray),
         notes=np.zeros(NOTES),
         settings=np.array(settings, float),
         origin=origin,
