@@ -35,9 +35,12 @@ class _Summed:
     def _result(self) -> Result:
         raise NotImplementedError
 
+    def _figures(self) -> dict[str, Any]:
+        return self._result().figures
+
     def summary(self) -> pd.Series:
         """Outcomes, work done, delay and energy, with the lower bound for that work and the metered window."""
-        figures = self.result().figures
+        figures = self.result().figures if summary.watch.get() else self._figures()
         values = np.fromiter(figures.values(), object, len(figures))
         return pd.Series(values, labels(*figures).view(), values.dtype, copy=False)
 
@@ -115,6 +118,12 @@ class Run(_Summed):
     def _result(self) -> Result:
         cluster = read_cluster(self.cluster)
         return summary.result_of(
+            self.schedule, self.tasks, cluster, self.around, self.policy, self.clairvoyant
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        cluster = read_cluster(self.cluster)
+        return summary.summed_up(
             self.schedule, self.tasks, cluster, self.around, self.policy, self.clairvoyant
         )
 

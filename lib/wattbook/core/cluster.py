@@ -27,15 +27,24 @@ T = TypeVar("T")
 _checker = cache(TypeAdapter)
 
 
+@lru_cache(maxsize=4)
+def _memory_of(cluster: "Cluster") -> dict[Callable, Any]:
+    """Equal clusters share one, since a dict or a file gives a new cluster for each run."""
+    return {}
+
+
 def remembered(function: Callable[[Any], T]) -> Callable[[Any], T]:
-    """Work out something of a cluster once, since a cluster never changes and may have thousands of kinds."""
+    """Work out something of a cluster once, since a cluster never changes and may have thousands of kinds.
+
+    Every caller gets the same result, so none may change it.
+    """
 
     @wraps(function)
     def recall(cluster: Any) -> T:
         try:
             memory = cluster._memory
         except AttributeError:
-            memory = {}
+            memory = _memory_of(cluster)
             object.__setattr__(cluster, "_memory", memory)
         if function not in memory:
             memory[function] = function(cluster)
@@ -139,6 +148,12 @@ class Cluster(yamlfile.Record):
     def has_levels(self) -> bool:
         """Whether any server states the speeds that its cores can run at."""
         return any(kind.has_levels for kind in self.servers)
+
+    @property
+    @remembered
+    def has_speeds(self) -> bool:
+        """Whether any server's top speed is other than 1."""
+        return any(kind.speed != 1 for kind in self.servers)
 
     @remembered
     def pools(self) -> list[Pool]:
@@ -285,7 +300,6 @@ def _pool_of(kind: ServerKind) -> Pool:
     return Pool(frozenset(kind.partition), kind.gpus > 0)
 
 
-@lru_cache(maxsize=4)  # a dict or file gives an equal cluster for each run
 def _hardware(cluster: Cluster) -> hardware.Hardware:
     points = [kind._points() for kind in cluster.servers]
     firsts = np.cumsum([0, *(p.shape[1] for p in points)])

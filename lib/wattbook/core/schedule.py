@@ -97,21 +97,17 @@ def _sorted(placements: pd.DataFrame, starts: np.ndarray, ends: np.ndarray) -> _
 
 def floats(table: pd.DataFrame, name: str) -> np.ndarray:
     """A column in the one array type that the judging kernels are compiled for."""
-    return _contiguous(numbers(table, name, np.float64))
+    return numbers(table, name, np.float64)
 
 
 def integers(table: pd.DataFrame, name: str) -> np.ndarray:
     """Like `floats`, for task and server numbers."""
-    return _contiguous(numbers(table, name, np.int32))
-
-
-def _contiguous(values: np.ndarray) -> np.ndarray:
-    return values if values.flags.c_contiguous else read_only(values.copy())
+    return numbers(table, name, np.int32)
 
 
 def table(columns: dict[str, Any], index: str | None = None) -> pd.DataFrame:
     """A DataFrame on these arrays, without a copy. pandas' usual way would take longer than a small run."""
-    rows = pd.RangeIndex(len(next(iter(columns.values()))), name=index)
+    rows = pd.RangeIndex.from_range(range(len(next(iter(columns.values())))), index)
     blocks = [
         (values[None] if isinstance(values, np.ndarray) else values, np.array([place]))
         for place, values in enumerate(columns.values())
@@ -144,7 +140,8 @@ def slack(times: np.ndarray) -> np.ndarray:
 def timeline(starts: np.ndarray, ends: np.ndarray) -> Timeline:
     """Merge the starts and ends of intervals. At one instant starts come first, so no count goes negative."""
     merged = Timeline(np.empty(2 * len(starts)), np.empty(2 * len(starts), np.int32))
-    _merge(*_in_order(starts), *_in_order(ends), *merged)
+    if len(starts):
+        _merge(*_in_order(starts), *_in_order(ends), *merged)
     return merged
 
 

@@ -2,7 +2,9 @@
 
 import logging
 import math
+import sys
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,14 +38,16 @@ def check(tasks: pd.DataFrame, place: Callable[[int], str] = "task {}".format) -
             continue
         if names.count(name) > 1:
             raise InputError(f"the workload has two columns named {name!r}")
-        dtype = stored(tasks, name).dtype
-        if dtype.kind not in "iuf":
-            raise InputError(f"the column {name!r} must hold numbers, not {dtype}")
-        values = numbers(tasks, name, np.float64)
+        values = stored(tasks, name)
+        if values.dtype.kind not in "iuf":
+            raise InputError(f"the column {name!r} must hold numbers, not {values.dtype}")
+        if not isinstance(values, np.ndarray):
+            values = numbers(tasks, name, np.float64)
         least = {"cores": math.ulp(0.0), "priority": -MAX_SECONDS}.get(name, 0.0)
-        most = np.finfo(float).max if name == "logged_cpu_s" else MAX_SECONDS
-        if least <= values.min() and values.max() <= most:
+        most = sys.float_info.max if name == "logged_cpu_s" else MAX_SECONDS
+        if least <= float(values.min()) and float(values.max()) <= most:
             continue
+        values = values.astype(float)
         wrong = (values < least) | (values > most) | (np.isnan(values) & (name in REQUIRED))
         if wrong.any():
             row = int(wrong.argmax())
@@ -77,15 +81,16 @@ def stored(table: pd.DataFrame, name: str) -> Any:
 
 
 def numbers(table: pd.DataFrame, name: str, dtype: type) -> np.ndarray:
-    """A column as a read-only array of this type, without a copy if it is of that type already."""
+    """A column as a read-only, contiguous array of this type, without a copy if it is one already."""
     values = stored(table, name)
     if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
-        return read_only(values.astype(dtype, copy=False))
-    return read_only(table[name].to_numpy(dtype))
+        return read_only(np.ascontiguousarray(values, dtype))
+    return read_only(np.ascontiguousarray(table[name].to_numpy(dtype)))
 
 
+@lru_cache(maxsize=64)
 def repeated(value: float, count: int, dtype: type = np.float64) -> np.ndarray:
-    """One value many times, read-only and in the memory of one. It is `np.broadcast_to`, in a fifth of the time."""
+    """One value many times, read-only and in the memory of one."""
     return np.ndarray(count, dtype, dtype(value).tobytes(), strides=0)
 
 
@@ -96,12 +101,13 @@ def column(tasks: pd.DataFrame, name: str, default: float | np.ndarray) -> np.nd
         return values if name in REQUIRED else read_only(np.where(np.isnan(values), default, values))
     if isinstance(default, np.ndarray):
         return read_only(default.astype(float, copy=False))
-    return repeated(default, len(tasks))
+    return repeated(default, len(tasks.index))
 
 
 def first_submission(tasks: pd.DataFrame) -> float:
     """Where a run's window starts, and slots are counted from. 0 for an empty workload."""
-    return float(column(tasks, "submit", np.nan).min()) if len(tasks) else 0.0
+    submit = column(tasks, "submit", np.nan)
+    return float(submit.min()) if len(submit) else 0.0
 
 
 def read_only(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """How little energy the same work could have taken."""
 
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -122,7 +122,6 @@ def _costs(cluster: Cluster, resource: str, slope: np.ndarray, toll_w: float, ov
 
 
 @remembered
-@lru_cache(maxsize=4)
 def _of_cores(cluster: Cluster) -> list[_Costs]:
     """The costs of cores with the highest toll and, if the servers differ, with none."""
     hardware = cluster.hardware()
@@ -179,7 +178,7 @@ def resting_w(cluster: Cluster, plants: Plants = NO_PLANTS) -> np.ndarray:
     return sleep_w + modules * _heat_removal_w(sleep_w / modules, plant, plants)
 
 
-_resting_w = remembered(lru_cache(maxsize=4)(resting_w))  # where there is no weather
+_resting_w = remembered(resting_w)  # where there is no weather
 
 
 def _heat_removal_w(heat_w: float, plant: Plant, plants: Plants) -> np.ndarray:

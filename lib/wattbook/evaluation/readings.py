@@ -114,6 +114,8 @@ def common_steps(
     start: float, end: float, cuts: Any, given: dict[str, pd.Series]
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A window's edges at every cut and every step of the series, and each series' values between them."""
+    if start < end and not given and not len(cuts):
+        return np.array([start, end], float), {}
     steps = {name: series.over(values, start, end) for name, values in given.items()}
     # A stable sort merges runs that are in order already, as each series' edges are.
     every = np.sort(np.concatenate([[start, end], cuts, *(own for own, _ in steps.values())]), kind="stable")

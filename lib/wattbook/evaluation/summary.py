@@ -117,16 +117,28 @@ def result_of(
     policy: str,
     clairvoyant: bool | None,
 ) -> Result:
-    """Sum up a schedule. docs/simulation.md defines each figure."""
-    energy = _energy(schedule, cluster, around)
-    core_hours = energy.pop("core_hours")
-    if "gpus" in tasks and not cluster.has_gpus:
-        energy["gpu_hours_left_out"] = workload.gpu_hours(tasks)
-    figures = figures_of(schedule, tasks, core_hours, energy, policy, clairvoyant)
+    """The `summed_up` figures, with what a comparison needs beside them."""
+    figures = summed_up(schedule, tasks, cluster, around, policy, clairvoyant)
     may_go_on = schedule.window != "set"
     has_rest = may_go_on and set(around.given()) <= set(SIGNALS)
     rest = _deferred_rest(schedule, cluster) if has_rest else None
     return Result(figures, identity(tasks), may_go_on, rest, around.series)
+
+
+def summed_up(
+    schedule: Schedule,
+    tasks: pd.DataFrame,
+    cluster: Cluster,
+    around: Surroundings,
+    policy: str,
+    clairvoyant: bool | None,
+) -> dict[str, Any]:
+    """The figures of a schedule. docs/simulation.md defines each."""
+    energy = _energy(schedule, cluster, around)
+    core_hours = energy.pop("core_hours")
+    if "gpus" in tasks and not cluster.has_gpus:
+        energy["gpu_hours_left_out"] = workload.gpu_hours(tasks)
+    return figures_of(schedule, tasks, core_hours, energy, policy, clairvoyant)
 
 
 def _energy(schedule: Schedule, cluster: Cluster, around: Surroundings) -> dict[str, float]:

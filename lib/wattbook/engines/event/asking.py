@@ -89,7 +89,9 @@ def _address(policy: Policy, question: str, signature: Any) -> int:
     key = function, id(signature)  # a signature is slow to hash, and `_engines` keeps each one alive
     if key not in _ours:
         makes_arrays = not {"zeros", "empty"}.isdisjoint(inspecting.attributes_in(function))
-        compiled = calling.kept_on_disk(compiling.built_in(function, "event", question), signature, makes_arrays)
+        compiled = calling.kept_on_disk(
+            compiling.built_in(function, "event", question), signature, makes_arrays
+        )
         _ours[key] = pointers.address(compiled, signature)
     return _ours[key]
 

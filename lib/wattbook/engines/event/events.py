@@ -10,7 +10,7 @@ import pandas as pd
 
 from wattbook import calling, inspecting, jit, stopping
 from wattbook.core import placement, workload
-from wattbook.core.cluster import Cluster
+from wattbook.core.cluster import Cluster, remembered
 from wattbook.core.hardware import CORES, GPUS, RESOURCES
 from wattbook.core.schedule import Schedule, outcome_table, table
 from wattbook.core.series import DAY
@@ -35,6 +35,7 @@ from wattbook.forecast import signals
 
 QUEUES = ["fifo", "priority", "easy"]
 QUICK = 5_000_000  # tasks times servers that any built-in gets through in a fraction of a second
+FEW_SERVERS = 500  # up to so many, copying their state is much quicker than preparing it
 MAX_TICKS = 100_000_000
 WRITABLE = ["label", "tag", "pick", "planned_start"]
 
@@ -77,10 +78,12 @@ class Simulation:
         self.policy = policy
         origin = workload.first_submission(tasks)
         hardware = cluster.hardware()
-        servers, state = interface.prepare(hardware, list(policy.numbers().values()), origin)
+        servers, state = _at_outset(cluster, list(policy.numbers().values()), origin)
         state.tally["arguments"] = compiling.arguments_of(policy)
         self.asked_for = placement.requests(tasks, cluster)
-        self.tasks, may_use = preparing.columns(tasks, self.asked_for, cluster, queue, _draws(policy, seed), max_delay_s)
+        self.tasks, may_use = preparing.columns(
+            tasks, self.asked_for, cluster, queue, _draws(policy, seed), max_delay_s
+        )
         if "estimate" in tasks and (self.tasks.estimate != self.tasks.duration).any():
             state.tally["doubt"] = interface.DOUBT
         rows = int(self.tasks.parts.sum())
@@ -111,7 +114,7 @@ class Simulation:
 
         stints = np.empty(rows if on_demand else boots, STINT).view(np.recarray)
         self.fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
-        keeps_speeds = "how_fast" in policy.functions or bool((servers["speed"] != 1).any())
+        keeps_speeds = "how_fast" in policy.functions or cluster.has_speeds
         self.books = open_books(self.tasks, may_use, rows, len(servers), boots, keeps_speeds)
         self.queue_limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
         self.easy = backfilling.prepare(servers, rows) if queue == "easy" else None
@@ -284,6 +287,25 @@ class Simulation:
             f"{name} chose server {s} for {subject}, which does not fit: the server {reason}. "
             "Check wb.fits(task, server) first"
         )
+
+
+def _at_outset(cluster: Cluster, settings: list[float], origin: float) -> tuple[np.recarray, interface.State]:
+    """`interface.prepare`, which for a small cluster is done once and then copied."""
+    if cluster.size > FEW_SERVERS:
+        return interface.prepare(cluster.hardware(), settings, origin)
+    servers, state = _untouched(cluster)
+    written = {
+        name: values.copy()
+        for name, values in state._asdict().items()
+        if isinstance(values, np.ndarray) and values.flags.writeable
+    }
+    own: dict[str, Any] = written | {"settings": np.array(settings, float), "origin": origin}
+    return servers.copy(), state._replace(**own)
+
+
+@remembered
+def _untouched(cluster: Cluster) -> tuple[np.recarray, interface.State]:
+    return interface.prepare(cluster.hardware(), [], 0.0)
 
 
 def _set_up_scaling(on_demand: bool, ranking: Any, servers: np.recarray, state: interface.State) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from wattbook.core import placement, workload
-from wattbook.core.cluster import Cluster
+from wattbook.core.cluster import Cluster, remembered
 from wattbook.core.hardware import CORES, GPUS, RESOURCES
 from wattbook.core.workload import read_only, repeated
 from wattbook.engines.event.books import WITHOUT_GPUS, Tasks
@@ -16,14 +16,18 @@ from wattbook.errors import InputError, unknown
 
 
 def columns(
-    tasks: pd.DataFrame, requests: np.ndarray, cluster: Cluster, queue: str, draws: np.random.Generator | None, max_delay_s: float
+    tasks: pd.DataFrame,
+    requests: np.ndarray,
+    cluster: Cluster,
+    queue: str,
+    draws: np.random.Generator | None,
+    max_delay_s: float,
 ) -> tuple[Tasks, np.ndarray]:
     """The workload with its defaults filled in, its wide jobs split into parts, and its order of arrival.
 
     `requests` are those of `placement.requests`. With the result comes `Books.may_use`.
     Without `draws`, every ``task.draw`` is zero.
     """
-    servers = cluster.hardware().servers.view(np.ndarray)
     given = {name: workload.column(tasks, name, np.nan) for name in ("submit", "duration")}
     defaults: dict[str, Any] = {
         "estimate": given["duration"],
@@ -34,10 +38,9 @@ def columns(
     }
     given |= {name: workload.column(tasks, name, default) for name, default in defaults.items()}
     given["partition"], allowed = placement.partitions(tasks, cluster)
-    parts = _parts(requests, workload.column(tasks, "nodes", 0), given["partition"], allowed, servers)
-    given["requests"] = grains(
-        requests / np.maximum(parts, 1)[:, None] if parts.max(initial=1) > 1 else requests
-    )
+    parts = _parts(requests, workload.column(tasks, "nodes", 0), given["partition"], allowed, cluster)
+    has_wide = parts.max(initial=1) > 1
+    given["requests"] = grains(requests / np.maximum(parts, 1)[:, None] if has_wide else requests)
     lacks_gpus = [not pool.has_gpus for pool in cluster.pools()]
     may_use = allowed[:, None].repeat(2, axis=1)
     may_use[:, WITHOUT_GPUS] &= lacks_gpus
@@ -56,7 +59,8 @@ def columns(
         rank = float(len(tasks)) * np.unique(given["priority"], return_inverse=True)[1]
     latest = given["submit"] + max_delay_s if max_delay_s < np.inf else repeated(np.inf, len(tasks))
     if "deadline" in tasks:  # whichever server the task gets, and even if that has to boot
-        needed_s = given["estimate"] / min(servers["speed"].min(), 1) + servers["boot_s"].max()
+        servers = cluster.hardware().servers
+        needed_s = given["estimate"] / min(servers.speed.min(), 1) + servers.boot_s.max()
         latest = np.minimum(latest, given["deadline"] - needed_s)
     draw = repeated(0.0, len(tasks)) if draws is None else draws.random(len(tasks))
     given |= {"release": release, "rank": rank, "latest": latest, "parts": parts, "draw": draw}
@@ -73,22 +77,28 @@ def can_run(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
     """For each task, whether the servers of its partition could hold it if they were all empty."""
     nodes = workload.column(tasks, "nodes", 0)
     partition, allowed = placement.partitions(tasks, cluster, refuses=False)
-    return (
-        _parts(placement.requests(tasks, cluster), nodes, partition, allowed, cluster.hardware().servers) > 0
-    )
+    return _parts(placement.requests(tasks, cluster), nodes, partition, allowed, cluster) > 0
 
 
 def _parts(
-    requests: np.ndarray, nodes: np.ndarray, partition: np.ndarray, allowed: np.ndarray, servers: np.ndarray
+    requests: np.ndarray, nodes: np.ndarray, partition: np.ndarray, allowed: np.ndarray, cluster: Cluster
 ) -> np.ndarray:
     """Over how many servers of its partition each task is split, or 0 if it can never fit."""
-    sizes = np.array([servers[name] for name in RESOURCES[: requests.shape[1]]]).T
+    sizes = _sizes(cluster)[:, : requests.shape[1]]
     if len(allowed) == 1:
         return _parts_on(requests, nodes, sizes)
+    pool = cluster.hardware().servers.pool
     parts = np.zeros(len(nodes))
     for number, own in pd.Series(partition).groupby(partition).indices.items():
-        parts[own] = _parts_on(requests[own], nodes[own], sizes[allowed[number, servers["pool"]]])
+        parts[own] = _parts_on(requests[own], nodes[own], sizes[allowed[number, pool]])
     return parts
+
+
+@remembered
+def _sizes(cluster: Cluster) -> np.ndarray:
+    """A row for each server, and a column for each of the `RESOURCES`."""
+    servers = cluster.hardware().servers
+    return np.column_stack([servers[name] for name in RESOURCES])
 
 
 def _parts_on(requests: np.ndarray, nodes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
