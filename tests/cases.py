@@ -30,8 +30,8 @@ def cluster_of_the_docs(count=4, **changes):
     return {"cooling": {"pue": 1.4}, "servers": [kind | {"boot_s": 120, "idle_timeout_s": 600} | changes]}
 
 
-def common_job(count=1_000_000, stretch=1):
-    rng = np.random.default_rng(1)
+def common_job(count=1_000_000, stretch=1, seed=1):
+    rng = np.random.default_rng(seed)
     submit = np.sort(rng.uniform(0, 86400, count)).round(6)
     duration = np.minimum(rng.lognormal(np.log(60), 1.5, count), 21600).round(6)
     return pd.DataFrame(

@@ -3,6 +3,8 @@
 import sys
 from functools import partial
 
+import numpy as np
+import pandas as pd
 import simpy_model
 from timing import WATTBOOK, alone, best, process, row
 
@@ -17,19 +19,43 @@ def summary(tasks, cluster, policy, **options):
 def common(folder):
     cluster = wb.read_cluster(servers(3000, 32))
     (folder / "c.yml").write_text(str(servers(3000, 32)))
-    for stretch in (1, 14):
-        tasks = common_job(stretch=stretch)
+    for stretch, seed in [(1, 1), (14, 1), (5, 7)]:
+        tasks = common_job(stretch=stretch, seed=seed)
+        name = f"common job, seed {seed}, durations × {stretch}"
         ours = partial(summary, tasks, cluster, "first-fit")
         theirs = partial(simpy_model.first_fit_kwh, *(tasks[name].tolist() for name in tasks))
         assert abs(ours().total_kwh / theirs() - 1) < 1e-9
         fast, slow = best(ours, theirs)
-        row(f"common job, durations × {stretch}, library", fast, f"{slow / fast:.1f}× SimPy")
+        row(f"{name}, library", fast, f"{slow / fast:.1f}× SimPy")
         tasks.to_csv(folder / "jobs.csv", index=False)
         ours = process(
             WATTBOOK, "simulate", folder / "jobs.csv", "--cluster", folder / "c.yml", "--policy", "first-fit"
         )
         fast, slow = best(ours, process(sys.executable, simpy_model.__file__, folder / "jobs.csv"))
-        row(f"common job, durations × {stretch}, whole command", fast, f"{slow / fast:.1f}× SimPy")
+        row(f"{name}, whole command", fast, f"{slow / fast:.1f}× SimPy")
+
+
+def around_the_loop(folder):
+    """A thousand tasks on a cluster that is checked for each run, and the summary alone of a million."""
+    tasks = common_job(1000)
+    theirs = partial(simpy_model.first_fit_kwh, *(tasks[name].tolist() for name in tasks), 30)
+    fast, slow = best(partial(summary, tasks, servers(30, 32), "first-fit"), theirs, turns=200)
+    row("1,000 tasks, with the cluster as a dict", fast, f"{slow / fast:.1f}× SimPy")
+
+    tasks = common_job(stretch=5, seed=7)
+    hours = pd.date_range(0, periods=24 * 30, freq="h", tz="UTC")
+    carbon = pd.Series(np.random.default_rng(0).uniform(50, 500, len(hours)), hours)
+    runs = {
+        "without waits": wb.simulate(tasks, servers(3000, 32), "first-fit"),
+        "with waits and deadlines": wb.simulate(
+            tasks.assign(deadline=tasks.submit + 3 * tasks.duration), servers(600, 32), "first-fit"
+        ),
+        "with a carbon series": wb.simulate(tasks, servers(3000, 32), "first-fit", carbon=carbon),
+    }
+    # `until` gives a schedule that has yet to be sorted.
+    times = best(*(lambda run=run: run.until(run.schedule.end).summary() for run in runs.values()))
+    for name, seconds in zip(runs, times, strict=True):
+        row(f"the summary of a million tasks, {name}", seconds, f"{seconds / times[0]:.1f}× the first")
 
 
 def tenfold(folder):

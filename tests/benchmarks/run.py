@@ -19,6 +19,7 @@ import supplying
 import wattbook as wb
 
 BENCHMARKS = [engine.common, engine.tenfold, engine.policies, shapes.shapes, shapes.sizes, shapes.own_policy]
+BENCHMARKS += [engine.around_the_loop]
 BENCHMARKS += [models.queueing, models.loss_queue, models.deadlines, product.wind]
 BENCHMARKS += [judging.bounds, judging.forecasts, product.readers, product.real_files, product.start_up]
 BENCHMARKS += [

@@ -43,6 +43,11 @@ def record_type(
     return np.dtype((np.record, np.dtype(layout, align=True)))  # type: ignore[call-overload]
 
 
+def copy_of(values: Records) -> Records:
+    """A copy of an array, byte for byte. NumPy's own copies records field by field, which is far slower."""
+    return np.ndarray.__new__(type(values), values.shape, values.dtype, bytearray(values.tobytes()))
+
+
 @inlined
 def covers(room: np.ndarray, request: np.ndarray) -> bool:
     """Whether there is enough of every resource."""

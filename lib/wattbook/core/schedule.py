@@ -160,6 +160,14 @@ def _in_order(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return read_only(exactly), rows.astype(np.int32)
 
 
+def stable_order(times: np.ndarray) -> np.ndarray:
+    """The rows in order of time, and in their own order at one time."""
+    if len(times) <= FEW:
+        return times.argsort(kind="stable")
+    rows = _nearly_in_order(times)
+    return rows[times.take(rows).argsort(kind="stable")]
+
+
 def _nearly_in_order(times: np.ndarray) -> np.ndarray:
     """The rows in order of time, except among times that differ only in their last digits.
 
@@ -169,7 +177,7 @@ def _nearly_in_order(times: np.ndarray) -> np.ndarray:
     row_bits = (1 << len(times).bit_length()) - 1
     with np.errstate(invalid="ignore"):  # a time may be infinite
         keys = (times - times.min()).view(np.int64)
-    keys &= ~row_bits
+    keys &= np.iinfo(np.int64).max - row_bits  # this also drops the sign of -0.0
     keys |= np.arange(len(times), dtype=np.int32)
     keys.sort()
     keys &= row_bits

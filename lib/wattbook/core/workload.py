@@ -23,6 +23,7 @@ NUMERIC = [*REQUIRED, "estimate", "memory", "storage", "deadline", "timeout", "p
 NUMERIC += ["nodes", "release", "latency", "use", "use_estimate", "gpus"]
 NUMERIC += ["logged_wait", "logged_start", "logged_cpu_s", "logged_kwh"]
 LABELS = ["job", "user", "machine", "partition", "logged_hosts"]
+HAS_SHORTCUT = hasattr(pd.DataFrame, "_get_column_array")  # see `stored`
 
 
 def check(tasks: pd.DataFrame, place: Callable[[int], str] = "task {}".format) -> None:
@@ -75,7 +76,7 @@ def stored(table: pd.DataFrame, name: str) -> Any:
     pandas has no public way around the Series, so the usual way serves if its private one is gone.
     """
     place = table.columns.get_loc(name)
-    if isinstance(place, int) and hasattr(table, "_get_column_array"):
+    if HAS_SHORTCUT and isinstance(place, int):
         return table._get_column_array(place)
     return table[name].array
 

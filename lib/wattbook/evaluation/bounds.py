@@ -144,9 +144,10 @@ def _least_j(schedule: Schedule, cluster: Cluster, trials: list[_Costs], window:
     servers, _, _, modules = cluster.hardware()
     resource = trials[0].resource
     # When each level of the count was last needed. Servers that were awake at the outset need no waking.
-    awake_at_first = np.count_nonzero(floats(schedule.states, "wake") < schedule.start)
     needed = np.full((len(trials), len(servers)), -np.inf)
-    needed[:, :awake_at_first] = np.inf
+    if any(costs.curve.switch_j for costs in trials):
+        awake_at_first = np.count_nonzero(floats(schedule.states, "wake") < schedule.start)
+        needed[:, :awake_at_first] = np.inf
 
     joules = np.zeros(len(trials))
     for _, _, rows, changes in loads(schedule if resource == "cores" else replace(schedule, usage=None)):
@@ -229,9 +230,9 @@ def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:
     watts = kinds.peak_w - base_w  # a rising concave curve is at its best when full
     for number in np.flatnonzero(kinds.curve > FAN):
         watts[number] = _least_w(kinds[number], hardware, base_w[number])
-    for number, kind in enumerate(cluster.servers if cluster.has_levels else ()):
+    for place, kind in enumerate(cluster.servers if cluster.has_levels else ()):
         if kind.has_levels:  # at best, all work is done at the cheapest level
-            watts[number] -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1].min())
+            watts[place] -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1].min())
     return np.maximum(watts, 0.0) / (kinds.cores * kinds.speed)
 
 

@@ -1,14 +1,25 @@
 """The meter: any schedule in, power and energy out. Energy is the exact integral between events."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from wattbook.battery import JOULES_PER_KWH
-from wattbook.core.cluster import Cluster
-from wattbook.core.hardware import Hardware, Plant, Plants, gpus_w, heat_removal_w, plant_in, server_w
+from wattbook.core.cluster import Cluster, remembered
+from wattbook.core.hardware import (
+    Plant,
+    Plants,
+    Record,
+    copy_of,
+    gpus_w,
+    heat_removal_w,
+    one_of_each_kind,
+    plant_in,
+    record_type,
+    server_w,
+)
 from wattbook.core.schedule import OVERFULL, Schedule, Timeline, entry, floats, integers, timeline
 from wattbook.core.workload import column, read_only
 from wattbook.errors import InputError
@@ -35,9 +46,9 @@ class Switches(NamedTuple):
     wakings: int
 
 
-def _switches(schedule: Schedule, cluster: Cluster) -> Switches:
+def _switches(schedule: Schedule, cluster: Cluster, woken: np.ndarray) -> Switches:
     states = schedule.states
-    columns = [integers(states, "server"), floats(states, "wake"), floats(states, "sleep")]
+    columns = [woken, floats(states, "wake"), floats(states, "sleep")]
     gpu_w = np.zeros(0)
     if "gpus" in schedule.placements:
         rows = schedule.placements[floats(schedule.placements, "gpus") > 0]
@@ -45,7 +56,7 @@ def _switches(schedule: Schedule, cluster: Cluster) -> Switches:
         more = integers(rows, "server"), floats(rows, "start"), floats(rows, "end")
         columns = [read_only(np.append(own, added)) for own, added in zip(columns, more, strict=True)]
     server, start, end = columns
-    return Switches(timeline(start, end), server, gpu_w, len(states))
+    return Switches(timeline(start, end), server, gpu_w, len(woken))
 
 
 def above_idle_gpu_w(rows: pd.DataFrame, cluster: Cluster) -> np.ndarray:
@@ -107,33 +118,33 @@ def measure(
     keeps_draw: bool = False,
 ) -> tuple[np.ndarray, Draw]:
     """`integrate`, at the outside temperature of each step, and with the draw if it is asked for."""
-    hardware = cluster.hardware()
+    plant = cluster.hardware().plant
     woken = integers(schedule.states, "server")
-    for servers in (integers(schedule.placements, "server"), woken):
+    used = integers(schedule.placements, "server")
+    for servers in (used, woken):
         if len(servers) and not 0 <= servers.min() <= servers.max() < cluster.size:
             raise InputError(f"the schedule names a server outside this cluster's 0 to {cluster.size - 1}")
-    switches = _switches(schedule, cluster)
+    switches = _switches(schedule, cluster, woken)
     plants = cluster.plants(outside_c)
     sums = np.zeros((len(edges) - 1, PEAK + 1))
     draws = []
     for start, end, rows, changes in loads(schedule):
         if max(start, edges[0]) >= min(end, edges[-1]):
             continue
-        placed = integers(rows, "server")
+        placed = used if rows is schedule.placements else integers(rows, "server")
         cores = floats(rows, "cores")
         load = cores
         if "speed" in rows:
             load = read_only(cores * cluster.level_loads(rows)[0])
-        first = max(int(np.searchsorted(edges, start, "right")) - 1, 0)
-        stop = np.searchsorted(edges, end)
-        own_edges = edges[first : stop + 1].clip(start, end)
+        first = max(int(edges.searchsorted(start, "right")) - 1, 0)
+        stop = edges.searchsorted(end)
+        own_edges = np.minimum(np.maximum(edges[first : stop + 1], start), end)
         own_plants = Plants(plants.model[first:stop], plants.cop[first:stop])
         room = len(changes.time) + len(switches.timeline.time) + len(own_edges) if keeps_draw else 0
         draw = Draw(np.empty(room), np.empty(room))
         events = changes, placed, cores, load, switches
-        site = _asleep(hardware)
-        at_rest = _Modules(*(values.copy() for values in site.modules))
-        count = _sweep(*events, hardware, own_edges, own_plants, sums[first:stop], draw, site, at_rest)
+        site = _to_sweep(cluster)
+        count = _sweep(*events, plant, own_edges, own_plants, sums[first:stop], draw, site)
         draws.append(Draw(draw.ends[:count], draw.watts[:count]))
     if len(draws) == 1:
         return sums, draws[0]
@@ -141,61 +152,64 @@ def measure(
     return sums, Draw(ends, np.concatenate([[], *(draw.watts for draw in draws)]))
 
 
-class _Servers(NamedTuple):
-    """For each server at present: its `busy` cores, its `tasks`, whether it is `awake`, and its watts in all and of GPUs."""
-
-    busy: np.ndarray
-    tasks: np.ndarray
-    awake: np.ndarray
-    watts: np.ndarray
-    gpu_w: np.ndarray
-
-
-class _Modules(NamedTuple):
-    """For each module at present: the watts of its `heat` and of its `cooling`, and how many of its servers are `awake`."""
-
-    heat: np.ndarray
-    cooling: np.ndarray
-    awake: np.ndarray
+# A server at one instant: its `busy` cores, its watts in all and of its GPUs, its `tasks`, and whether it is `awake`.
+# The rest is looked up by its `kind`, so that a large cluster stays in the processor's cache.
+_SERVER = record_type(
+    dict.fromkeys(["busy", "watts", "gpu_w"], float)
+    | dict.fromkeys(["tasks", "awake", "kind", "module"], int)
+)
+# A module at one instant: the watts of its heat and of its cooling, and how many of its servers are `awake`.
+_MODULE = record_type({"heat_w": float, "cooling_w": float, "awake": int})
 
 
 class _Site(NamedTuple):
-    """The data centre at one instant of the sweep. `rates` has what each of the integrals grows by in a second."""
+    """The data centre at one instant of the sweep. `rates` has what each of the integrals grows by in a second.
 
-    servers: _Servers
-    modules: _Modules
+    `at_rest` is the modules as they are with every server asleep.
+    """
+
+    servers: np.recarray
+    modules: np.recarray
+    at_rest: np.recarray
     rates: np.ndarray
+    kinds: np.recarray
+    curves: np.ndarray
 
 
-def _asleep(hardware: Hardware) -> _Site:
+@remembered
+def _asleep(cluster: Cluster) -> _Site:
     """The site with every server asleep. Its cooling is still to be worked out."""
-    servers = hardware.servers.view(np.ndarray)
-    count = len(servers)
-    each_server = _Servers(
-        busy=np.zeros(count),
-        tasks=np.zeros(count, np.int32),
-        awake=np.zeros(count, np.int32),
-        watts=servers["sleep_w"].copy(),
-        gpu_w=servers["gpus"] * servers["gpu_idle_w"],
-    )
-    heat = np.bincount(servers["module"], servers["sleep_w"], hardware.modules)
-    each_module = _Modules(heat, np.zeros(len(heat)), np.zeros(len(heat)))
-    return _Site(each_server, each_module, np.zeros(PEAK))
+    hardware = cluster.hardware()
+    given = hardware.servers
+    servers = np.zeros(len(given), _SERVER).view(np.recarray)
+    servers.watts = given.sleep_w
+    servers.gpu_w = gpus_w(given, 0.0)
+    servers.kind = given.kind
+    servers.module = given.module
+    modules = np.zeros(hardware.modules, _MODULE).view(np.recarray)
+    modules.heat_w = np.bincount(given.module, given.sleep_w)
+    return _Site(servers, modules, modules, np.zeros(PEAK), one_of_each_kind(given), hardware.curves)
+
+
+def _to_sweep(cluster: Cluster) -> _Site:
+    """`_asleep`, with copies of what the sweep changes."""
+    servers, modules, at_rest, rates, kinds, curves = _asleep(cluster)
+    return _Site(copy_of(servers), copy_of(modules), copy_of(at_rest), rates.copy(), kinds, curves)
 
 
 @inlined
-def _cooling_w(m: Any, modules: _Modules, plant: Plant) -> float:
-    air_handler_w = plant.air_handler_w if modules.awake[m] > 0 else 0.0
-    return heat_removal_w(modules.heat[m], plant) + air_handler_w
+def _cooling_w(module: Record, plant: Plant) -> float:
+    air_handler_w = plant.air_handler_w if module.awake > 0 else 0.0
+    return heat_removal_w(module.heat_w, plant) + air_handler_w
 
 
 @inlined
-def _cool_all(modules: _Modules, plant: Plant) -> float:
+def _cool_all(modules: np.recarray, plant: Plant) -> float:
     """Work out each module's cooling power afresh, and return their sum."""
     total_w = 0.0
-    for m in range(len(modules.heat)):
-        modules.cooling[m] = _cooling_w(m, modules, plant)
-        total_w += modules.cooling[m]
+    for m in range(len(modules)):
+        modules[m].cooling_w = _cooling_w(modules[m], plant)
+        total_w += modules[m].cooling_w
     return total_w
 
 
@@ -222,36 +236,35 @@ def _pass_time(
 
 
 @inlined
-def _change_load(s: np.uint32, sign: int, load: float, site: _Site, hardware: Hardware) -> None:
-    """A task with this load starts on server s (sign 1) or ends (sign -1)."""
-    servers, _, rates = site
-    servers.tasks[s] += sign
-    before = servers.busy[s]
-    after = before + sign * load if servers.tasks[s] else 0.0
-    servers.busy[s] = after
-    full = hardware.servers[s].cores * (1 + OVERFULL)
+def _change_load(server: Record, sign: int, load: float, site: _Site) -> None:
+    """A task with this load starts (sign 1) or ends (sign -1)."""
+    server.tasks += sign
+    before = server.busy
+    after = before + sign * load if server.tasks else 0.0
+    server.busy = after
+    full = site.kinds[np.uint32(server.kind)].cores * (1 + OVERFULL)
     if before > full or after > full:
+        rates = site.rates
         rates[OVERLOADED] += int(after > full) - int(before > full)
         unserved = rates[UNSERVED] + max(after, full) - max(before, full)
         rates[UNSERVED] = unserved if rates[OVERLOADED] else 0.0
 
 
 @inlined
-def _update_power(s: np.uint32, site: _Site, hardware: Hardware, plant: Plant) -> None:
-    """Bring the watts of server s, of its module and of the site up to date."""
-    servers, modules, rates = site
-    server = hardware.servers[s]
-    m = np.uint32(server.module)
-    watts = server.sleep_w
-    if servers.awake[s] or servers.tasks[s]:
-        watts = server_w(server, servers.busy[s], hardware.curves) + servers.gpu_w[s]
-    rise_w = watts - servers.watts[s]
-    servers.watts[s] = watts
-    modules.heat[m] += rise_w
-    rates[SERVER] += rise_w
-    cooling_w = _cooling_w(m, modules, plant)
-    rates[COOLING] += cooling_w - modules.cooling[m]
-    modules.cooling[m] = cooling_w
+def _update_power(server: Record, site: _Site, plant: Plant) -> None:
+    """Bring the watts of a server, of its module and of the site up to date."""
+    kind = site.kinds[np.uint32(server.kind)]
+    module = site.modules[np.uint32(server.module)]
+    watts = kind.sleep_w
+    if server.awake or server.tasks:
+        watts = server_w(kind, server.busy, site.curves) + server.gpu_w
+    rise_w = watts - server.watts
+    server.watts = watts
+    module.heat_w += rise_w
+    site.rates[SERVER] += rise_w
+    cooling_w = _cooling_w(module, plant)
+    site.rates[COOLING] += cooling_w - module.cooling_w
+    module.cooling_w = cooling_w
 
 
 @partial(kernel, _nrt=False)
@@ -261,13 +274,12 @@ def _sweep(
     cores: np.ndarray,
     load: np.ndarray,
     switches: Switches,
-    hardware: Hardware,
+    plant: Plant,
     edges: np.ndarray,
     plants: Plants,
     sums: np.ndarray,
     draw: Draw,
     site: _Site,
-    at_rest: _Modules,
 ) -> int:
     """Walk through changes of load and of state in order of time, adding power × time to each step.
 
@@ -276,11 +288,11 @@ def _sweep(
     Indexes are unsigned where that spares the inner loop a test for negative ones.
     """
     rates = site.rates
-    plant = plant_in(0, plants, hardware.plant)
+    plant = plant_in(0, plants, plant)
     resting_w = 0.0
-    for heat_w in at_rest.heat:
-        resting_w += heat_w
-    resting_cooling_w = _cool_all(at_rest, plant)
+    for m in range(len(site.at_rest)):
+        resting_w += site.at_rest[m].heat_w
+    resting_cooling_w = _cool_all(site.at_rest, plant)
     rates[SERVER] = resting_w
     rates[COOLING] = _cool_all(site.modules, plant)
 
@@ -297,10 +309,10 @@ def _sweep(
                 now = time
             row, sign = entry(changes, np.uint64(i))
             i += 1
-            s = np.uint32(placed[row])
-            _change_load(s, sign, load[row], site, hardware)
+            server = site.servers[np.uint32(placed[row])]
+            _change_load(server, sign, load[row], site)
             rates[BUSY] += sign * cores[row]
-            _update_power(s, site, hardware, plant)
+            _update_power(server, site, plant)
         if until > now:
             drawn = _pass_time(until - now, until, rates, own_sums, draw, drawn)
             now = until
@@ -311,25 +323,25 @@ def _sweep(
                 return drawn
             if plant_in(step, plants, plant) != plant:
                 plant = plant_in(step, plants, plant)
-                resting_cooling_w = _cool_all(at_rest, plant)
+                resting_cooling_w = _cool_all(site.at_rest, plant)
                 rates[COOLING] = _cool_all(site.modules, plant)
             continue
 
         row, sign = entry(switches.timeline, np.uint64(j))
         j += 1
-        s = np.uint32(switches.server[row])
+        server = site.servers[switches.server[row]]
         if row >= switches.wakings:
-            site.servers.gpu_w[s] += sign * switches.gpu_w[row - switches.wakings]
+            server.gpu_w += sign * switches.gpu_w[row - switches.wakings]
         else:
-            server = hardware.servers[s]
-            site.servers.awake[s] += sign
-            site.modules.awake[server.module] += sign
+            kind = site.kinds[server.kind]
+            server.awake += sign
+            site.modules[server.module].awake += sign
             rates[AWAKE] += sign
             if sign > 0 and next_switch >= edges[0]:  # a wake also pays for its later switch-off
-                own_sums[TRANSITION] += server.switch_on_j + server.switch_off_j
-                if site.modules.awake[server.module] == 1:
+                own_sums[TRANSITION] += kind.switch_on_j + kind.switch_off_j
+                if site.modules[server.module].awake == 1:
                     own_sums[TRANSITION] += plant.switch_j
-        _update_power(s, site, hardware, plant)
+        _update_power(server, site, plant)
 
         is_at_rest = rates[AWAKE] == 0 and not len(switches.gpu_w) and abs(rates[BUSY]) < 1e-6
         if is_at_rest and (i == len(changes.time) or changes.time[i] > next_switch):  # shed rounding

@@ -174,18 +174,21 @@ def figures_of(
 ) -> dict[str, Any]:
     """The summary, from what was metered and from the tasks' outcomes and times."""
     codes = schedule.codes
-    if (codes < 0).any():
+    counts = {name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)}
+    if sum(counts.values()) < len(codes):
         raise InputError(f"the outcome of task {codes.argmin()} must be one of {', '.join(OUTCOMES)}")
     submit = workload.column(tasks, "submit", np.nan)
     first = float(submit.min()) if len(submit) else 0.0
     instant = (workload.column(tasks, "duration", np.nan) == 0) & (codes == COMPLETED)
-    wait_s = floats(schedule.outcomes, "wait_s")
-    waits = wait_s[~np.isnan(wait_s)] if np.isnan(wait_s.sum()) else wait_s
-    waited = bool(waits.any())
+    waits = floats(schedule.outcomes, "wait_s")
+    waited = bool(waits.any())  # NaN, for a task that never started, counts until it is left out
+    if waited:
+        waits = waits[~np.isnan(waits)]
+        waited = bool(waits.any())
     return {
         "policy": policy,
         "tasks": len(codes),
-        **{name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)},
+        **counts,
         "core_hours": core_hours,
         "makespan_s": last_end(schedule, submit[instant], first) - first,
         "mean_wait_s": float(waits.mean()) if waited else 0.0,
@@ -224,7 +227,8 @@ def _timeliness(schedule: Schedule, tasks: pd.DataFrame, waited: bool) -> dict[s
     late = 0
     if "deadline" in tasks:
         deadline = workload.column(tasks, "deadline", np.inf)
-        late = int(np.count_nonzero(completed & (end > deadline + slack(end))))
+        past = np.flatnonzero(completed & (end > deadline))
+        late = int(np.count_nonzero(end[past] > deadline[past] + slack(end[past])))
     return {"late": late, "bounded_slowdown": float(slowdown.mean(where=completed))}
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from wattbook import calling, inspecting, jit, stopping
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster, remembered
-from wattbook.core.hardware import CORES, GPUS, RESOURCES
+from wattbook.core.hardware import CORES, GPUS, RESOURCES, copy_of
 from wattbook.core.schedule import Schedule, outcome_table, table
 from wattbook.core.series import DAY
 from wattbook.engines import compiling
@@ -178,8 +178,10 @@ class Simulation:
         """When the tasks that have started so far, and all those of no duration, are over."""
         start = self.fleet.state.origin
         ends = self.books.end[: self.books.progress[0]["rows"]]
-        instants = self.tasks.submit[self.tasks.duration == 0]
-        return float(max(ends.max(initial=start), instants.max(initial=start)))
+        last = ends.max(initial=start)
+        if len(self.tasks.arrivals) < len(self.tasks.submit):  # those of no duration do not arrive
+            last = self.tasks.submit[self.tasks.duration == 0].max(initial=last)
+        return float(last)
 
     def _held(self, resource: int, task: np.ndarray) -> np.ndarray:
         """What each placement holds: its share of the request as it was given, and not as the engine rounded it."""
@@ -295,12 +297,12 @@ def _at_outset(cluster: Cluster, settings: list[float], origin: float) -> tuple[
         return interface.prepare(cluster.hardware(), settings, origin)
     servers, state = _untouched(cluster)
     written = {
-        name: values.copy()
+        name: copy_of(values)
         for name, values in state._asdict().items()
         if isinstance(values, np.ndarray) and values.flags.writeable
     }
     own: dict[str, Any] = written | {"settings": np.array(settings, float), "origin": origin}
-    return servers.copy(), state._replace(**own)
+    return copy_of(servers), state._replace(**own)
 
 
 @remembered

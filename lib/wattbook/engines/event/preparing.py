@@ -8,6 +8,7 @@ import pandas as pd
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster, remembered
 from wattbook.core.hardware import CORES, GPUS, RESOURCES
+from wattbook.core.schedule import stable_order
 from wattbook.core.workload import read_only, repeated
 from wattbook.engines.event.books import WITHOUT_GPUS, Tasks
 from wattbook.engines.event.engine import Plan
@@ -51,7 +52,7 @@ def columns(
     wanted = (given["duration"] > 0) & (parts > 0)
     arrivals = np.arange(len(tasks), dtype=np.int32)
     if not (wanted.all() and (release[1:] >= release[:-1]).all()):
-        arrivals = arrivals[wanted][np.argsort(release[wanted], kind="stable")]
+        arrivals = arrivals[wanted][stable_order(release[wanted])]
         release = release[arrivals]
 
     rank = repeated(0.0, len(tasks))
