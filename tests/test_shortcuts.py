@@ -100,3 +100,9 @@ def test_what_a_cluster_remembers_stays_with_it():
 def test_a_bad_seed_is_refused_though_nothing_is_drawn():
     with pytest.raises(ValueError, match="negative"):
         wb.simulate(jobs((0, 10, 1)), servers(), "first-fit", seed=-1)
+
+
+def test_lateness_allows_each_task_its_own_rounding():
+    deadline = np.array([10, 10, 10 - 1e-10, 10 - 1e-7, 1e9 + 10 - 1e-6])
+    tasks = jobs(*[(0, 10, 1)] * 4, (1e9, 10, 1), deadline=deadline)
+    assert wb.simulate(tasks, servers(), "first-fit").summary().late == 1

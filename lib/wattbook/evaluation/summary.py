@@ -227,9 +227,17 @@ def _timeliness(schedule: Schedule, tasks: pd.DataFrame, waited: bool) -> dict[s
     late = 0
     if "deadline" in tasks:
         deadline = workload.column(tasks, "deadline", np.inf)
-        past = np.flatnonzero(completed & (end > deadline))
-        late = int(np.count_nonzero(end[past] > deadline[past] + slack(end[past])))
+        late = int(np.count_nonzero(completed & _is_past(end, deadline)))
     return {"late": late, "bounded_slowdown": float(slowdown.mean(where=completed))}
+
+
+def _is_past(end: np.ndarray, deadline: np.ndarray) -> np.ndarray:
+    """Whether each end is after its deadline by more than rounding, which is worked out only for the close ones."""
+    most_slack_s = slack(np.abs(end).max(where=np.isfinite(end), initial=0))
+    is_past = end > deadline + most_slack_s
+    close = np.flatnonzero((end > deadline) & ~is_past)
+    is_past[close] = end[close] > deadline[close] + slack(end[close])
+    return is_past
 
 
 def _deferred_rest(schedule: Schedule, cluster: Cluster) -> Callable[[], Rest]:
