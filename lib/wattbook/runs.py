@@ -35,10 +35,14 @@ class _Summed:
     def _result(self) -> Result:
         raise NotImplementedError
 
+    def _figures(self) -> dict[str, Any]:
+        return self._result().figures
+
     def summary(self) -> pd.Series:
         """Outcomes, work done, delay and energy, with the lower bound for that work and the metered window."""
-        figures = self.result().figures
-        return pd.Series(list(figures.values()), labels(*figures).view(), object)
+        figures = self.result().figures if summary.watch.get() else self._figures()
+        values = np.fromiter(figures.values(), object, len(figures))
+        return pd.Series(values, labels(*figures).view(), values.dtype, copy=False)
 
     def result(self) -> Result:
         """The summary in the form that comparisons need."""
@@ -114,6 +118,12 @@ class Run(_Summed):
     def _result(self) -> Result:
         cluster = read_cluster(self.cluster)
         return summary.result_of(
+            self.schedule, self.tasks, cluster, self.around, self.policy, self.clairvoyant
+        )
+
+    def _figures(self) -> dict[str, Any]:
+        cluster = read_cluster(self.cluster)
+        return summary.summed_up(
             self.schedule, self.tasks, cluster, self.around, self.policy, self.clairvoyant
         )
 

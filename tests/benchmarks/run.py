@@ -21,7 +21,7 @@ import wattbook as wb
 from wattbook import warmup
 
 BENCHMARKS = [engine.common, engine.tenfold, engine.policies, shapes.shapes, shapes.sizes, shapes.own_policy]
-BENCHMARKS += [backfill.backfilling]
+BENCHMARKS += [backfill.backfilling, engine.around_the_loop]
 BENCHMARKS += [models.queueing, models.loss_queue, models.deadlines, product.wind]
 BENCHMARKS += [judging.bounds, judging.forecasts, product.readers, product.real_files, product.start_up]
 BENCHMARKS += [

@@ -1,6 +1,8 @@
 """The figures of a run, and how those of a shorter run are carried on to the end of a common window."""
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,6 +23,7 @@ from wattbook.evaluation import bounds, metering, readings
 from wattbook.evaluation.metering import COOLING, PEAK, SERVER, TRANSITION
 
 SHORT_S = 10.0  # in the bounded slowdown, a shorter run counts as this long
+MANY = 50_000  # placements, from which a second thread saves more time than it costs
 ENERGY = ["server_kwh", "cooling_kwh", "transition_kwh", "total_kwh"]
 OF_OWN_POWER = [
     "renewable_kwh",
@@ -114,17 +117,51 @@ def result_of(
     policy: str,
     clairvoyant: bool | None,
 ) -> Result:
-    """Sum up a schedule. docs/simulation.md defines each figure."""
-    energy = readings.readings(schedule, cluster, around)
-    core_hours = energy.pop("core_hours") if "core_hours" in energy else metering.work_done(schedule, cluster)
-    energy["bound_kwh"] = bounds.energy_bound(schedule, cluster, around.series.get("weather"))
-    if "gpus" in tasks and not cluster.has_gpus:
-        energy["gpu_hours_left_out"] = workload.gpu_hours(tasks)
-    figures = figures_of(schedule, tasks, core_hours, energy, policy, clairvoyant)
+    """The `summed_up` figures, with what a comparison needs beside them."""
+    figures = summed_up(schedule, tasks, cluster, around, policy, clairvoyant)
     may_go_on = schedule.window != "set"
     has_rest = may_go_on and set(around.given()) <= set(SIGNALS)
     rest = _deferred_rest(schedule, cluster) if has_rest else None
     return Result(figures, identity(tasks), may_go_on, rest, around.series)
+
+
+def summed_up(
+    schedule: Schedule,
+    tasks: pd.DataFrame,
+    cluster: Cluster,
+    around: Surroundings,
+    policy: str,
+    clairvoyant: bool | None,
+) -> dict[str, Any]:
+    """The figures of a schedule. docs/simulation.md defines each."""
+    energy = _energy(schedule, cluster, around)
+    core_hours = energy.pop("core_hours")
+    if "gpus" in tasks and not cluster.has_gpus:
+        energy["gpu_hours_left_out"] = workload.gpu_hours(tasks)
+    return figures_of(schedule, tasks, core_hours, energy, policy, clairvoyant)
+
+
+def _energy(schedule: Schedule, cluster: Cluster, around: Surroundings) -> dict[str, float]:
+    """The meter's readings, with the bound and the `core_hours`.
+
+    Those of a large schedule are worked out side by side, unless this is one of a study's threads, which fill the cores
+    already, or the schedule has profiles, whose rows would then be in memory twice.
+    """
+    beside = partial(_bound_and_work, schedule, cluster, around)
+    is_large = len(schedule.placements) >= MANY and schedule.usage is None
+    if not is_large or threading.current_thread() is not threading.main_thread():
+        return readings.readings(schedule, cluster, around) | beside()
+    _ = schedule.timeline  # sorted once, before both need it
+    with ThreadPoolExecutor(1) as thread:
+        more = thread.submit(beside)
+        return readings.readings(schedule, cluster, around) | more.result()
+
+
+def _bound_and_work(schedule: Schedule, cluster: Cluster, around: Surroundings) -> dict[str, float]:
+    figures = {"bound_kwh": bounds.energy_bound(schedule, cluster, around.series.get("weather"))}
+    if schedule.usage is None:  # with profiles, the work is among the readings
+        figures["core_hours"] = metering.work_done(schedule, cluster)
+    return figures
 
 
 def figures_of(
@@ -137,24 +174,28 @@ def figures_of(
 ) -> dict[str, Any]:
     """The summary, from what was metered and from the tasks' outcomes and times."""
     codes = schedule.codes
-    if (codes < 0).any():
+    counts = {name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)}
+    if sum(counts.values()) < len(codes):
         raise InputError(f"the outcome of task {codes.argmin()} must be one of {', '.join(OUTCOMES)}")
     submit = workload.column(tasks, "submit", np.nan)
-    first = workload.first_submission(tasks)
+    first = float(submit.min()) if len(submit) else 0.0
     instant = (workload.column(tasks, "duration", np.nan) == 0) & (codes == COMPLETED)
-    wait_s = floats(schedule.outcomes, "wait_s")
-    waits = wait_s[~np.isnan(wait_s)] if np.isnan(wait_s.sum()) else wait_s
+    waits = floats(schedule.outcomes, "wait_s")
+    waited = bool(waits.any())  # NaN, for a task that never started, counts until it is left out
+    if waited:
+        waits = waits[~np.isnan(waits)]
+        waited = bool(waits.any())
     return {
         "policy": policy,
         "tasks": len(codes),
-        **{name: int(np.count_nonzero(codes == code)) for code, name in enumerate(OUTCOMES)},
+        **counts,
         "core_hours": core_hours,
         "makespan_s": last_end(schedule, submit[instant], first) - first,
-        "mean_wait_s": float(waits.mean()) if waits.any() else 0.0,
-        "p95_wait_s": float(np.quantile(waits, 0.95)) if waits.any() else 0.0,
+        "mean_wait_s": float(waits.mean()) if waited else 0.0,
+        "p95_wait_s": float(np.quantile(waits, 0.95)) if waited else 0.0,
         **{name: energy[name] for name in [*ENERGY, "bound_kwh"]},
         **energy,
-        **_timeliness(schedule, tasks, waited=bool(waits.any())),
+        **_timeliness(schedule, tasks, waited),
         "window_start": float(schedule.start),
         "window_end": float(schedule.end),
         "clairvoyant": clairvoyant,
@@ -164,7 +205,7 @@ def figures_of(
 def identity(tasks: pd.DataFrame) -> tuple[float, ...]:
     """Numbers that are equal for the same tasks, wherever the clock puts them."""
     submit, duration, cores = (workload.column(tasks, name, np.nan) for name in workload.REQUIRED)
-    span_s = round(float(submit.max(initial=0)) - workload.first_submission(tasks), 3)
+    span_s = round(float(submit.max() - submit.min()), 3) if len(submit) else 0.0
     return len(tasks), span_s, float(duration.sum()), float(cores.sum())
 
 
@@ -186,8 +227,17 @@ def _timeliness(schedule: Schedule, tasks: pd.DataFrame, waited: bool) -> dict[s
     late = 0
     if "deadline" in tasks:
         deadline = workload.column(tasks, "deadline", np.inf)
-        late = int(np.count_nonzero(completed & (end > deadline + slack(end))))
+        late = int(np.count_nonzero(completed & _is_past(end, deadline)))
     return {"late": late, "bounded_slowdown": float(slowdown.mean(where=completed))}
+
+
+def _is_past(end: np.ndarray, deadline: np.ndarray) -> np.ndarray:
+    """Whether each end is after its deadline by more than rounding, which is worked out only for the close ones."""
+    most_slack_s = slack(np.abs(end).max(where=np.isfinite(end), initial=0))
+    is_past = end > deadline + most_slack_s
+    close = np.flatnonzero((end > deadline) & ~is_past)
+    is_past[close] = end[close] > deadline[close] + slack(end[close])
+    return is_past
 
 
 def _deferred_rest(schedule: Schedule, cluster: Cluster) -> Callable[[], Rest]:

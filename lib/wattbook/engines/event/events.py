@@ -10,8 +10,8 @@ import pandas as pd
 
 from wattbook import calling, inspecting, jit, progress, stopping
 from wattbook.core import placement, workload
-from wattbook.core.cluster import Cluster
-from wattbook.core.hardware import CORES, GPUS, RESOURCES
+from wattbook.core.cluster import Cluster, remembered
+from wattbook.core.hardware import CORES, GPUS, RESOURCES, copy_of
 from wattbook.core.schedule import Schedule, outcome_table, table
 from wattbook.core.series import DAY
 from wattbook.engines import compiling
@@ -35,6 +35,7 @@ from wattbook.forecast import signals
 
 QUEUES = ["fifo", "priority", "easy"]
 QUICK = 5_000_000  # tasks times servers that any built-in gets through in a fraction of a second
+FEW_SERVERS = 500  # up to so many, copying their state is much quicker than preparing it
 MAX_TICKS = 100_000_000
 WRITABLE = ["label", "tag", "pick", "planned_start"]
 
@@ -77,17 +78,19 @@ class Simulation:
         self.policy = policy
         origin = workload.first_submission(tasks)
         hardware = cluster.hardware()
-        servers, state = interface.prepare(hardware, list(policy.numbers().values()), origin)
+        servers, state = _at_outset(cluster, list(policy.numbers().values()), origin)
         state.tally["arguments"] = compiling.arguments_of(policy)
-        self.tasks, may_use = preparing.columns(tasks, cluster, queue, seed, max_delay_s)
+        self.asked_for = placement.requests(tasks, cluster)
+        self.tasks, may_use = preparing.columns(
+            tasks, self.asked_for, cluster, queue, _draws(policy, seed), max_delay_s
+        )
         if "estimate" in tasks and (self.tasks.estimate != self.tasks.duration).any():
             state.tally["doubt"] = interface.DOUBT
-        self.asked_for = placement.requests(tasks, cluster)
         rows = int(self.tasks.parts.sum())
         workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
 
         self.plan = preparing.plan("on-demand" if awake is None else awake, len(servers))
-        boots = int(np.diff(self.plan.counts, prepend=0).clip(0).sum())
+        boots = int(np.diff(self.plan.counts, prepend=0).clip(0).sum()) if len(self.plan.counts) else 0
         always_awake = isinstance(awake, str) and awake == "always"
         on_demand = not len(self.plan.times) and "how_many" not in policy.functions
         _set_up_scaling(on_demand, ranking, servers, state)
@@ -111,7 +114,7 @@ class Simulation:
 
         stints = np.empty(rows if on_demand else boots, STINT).view(np.recarray)
         self.fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
-        keeps_speeds = "how_fast" in policy.functions or any(kind.speed != 1 for kind in cluster.servers)
+        keeps_speeds = "how_fast" in policy.functions or cluster.has_speeds
         self.books = open_books(self.tasks, may_use, rows, len(servers), boots, keeps_speeds)
         self.queue_limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
         self.easy = backfilling.prepare(policy.choose, servers, self.books) if queue == "easy" else None
@@ -166,7 +169,8 @@ class Simulation:
         if len(books.speed):
             rows["speed"] = books.speed[:count]
         start = self.fleet.state.origin
-        states = {name: self.fleet.stints[name][: self.fleet.wakings[0]].copy() for name in STINT.names or ()}
+        stints = self.fleet.stints.view(np.ndarray)[: self.fleet.wakings[0]]
+        states = {name: stints[name].copy() for name in STINT.names or ()}
         outcomes = outcome_table(books.outcome, books.wait)
         return Schedule(table(rows), table(states), outcomes, start, self.last_end(), self.usage)
 
@@ -174,12 +178,14 @@ class Simulation:
         """When the tasks that have started so far, and all those of no duration, are over."""
         start = self.fleet.state.origin
         ends = self.books.end[: self.books.progress[0]["rows"]]
-        instants = self.tasks.submit[self.tasks.duration == 0]
-        return float(max(ends.max(initial=start), instants.max(initial=start)))
+        last = ends.max(initial=start)
+        if len(self.tasks.arrivals) < len(self.tasks.submit):  # those of no duration do not arrive
+            last = self.tasks.submit[self.tasks.duration == 0].max(initial=last)
+        return float(last)
 
     def _held(self, resource: int, task: np.ndarray) -> np.ndarray:
         """What each placement holds: its share of the request as it was given, and not as the engine rounded it."""
-        held = self.asked_for[:, resource][task]
+        held = self.asked_for[:, resource].take(task)
         return held / self.tasks.parts[task] if self.tasks.parts.max(initial=1) > 1 else held
 
     def _make_room(self) -> None:
@@ -296,6 +302,25 @@ class Simulation:
         )
 
 
+def _at_outset(cluster: Cluster, settings: list[float], origin: float) -> tuple[np.recarray, interface.State]:
+    """`interface.prepare`, which for a small cluster is done once and then copied."""
+    if cluster.size > FEW_SERVERS:
+        return interface.prepare(cluster.hardware(), settings, origin)
+    servers, state = _untouched(cluster)
+    written = {
+        name: copy_of(values)
+        for name, values in state._asdict().items()
+        if isinstance(values, np.ndarray) and values.flags.writeable
+    }
+    own: dict[str, Any] = written | {"settings": np.array(settings, float), "origin": origin}
+    return copy_of(servers), state._replace(**own)
+
+
+@remembered
+def _untouched(cluster: Cluster) -> tuple[np.recarray, interface.State]:
+    return interface.prepare(cluster.hardware(), [], 0.0)
+
+
 def _set_up_scaling(on_demand: bool, ranking: Any, servers: np.recarray, state: interface.State) -> None:
     """Under patterns or `how_many`, servers are closed until they are called for, in the order of the ranking."""
     if on_demand:
@@ -306,6 +331,13 @@ def _set_up_scaling(on_demand: bool, ranking: Any, servers: np.recarray, state: 
     state.groups.spare = 0
     if ranking is not None:
         state.orders[RANKING, 0] = preparing.ranked(ranking, len(servers))
+
+
+def _draws(policy: Policy, seed: int) -> np.random.Generator | None:
+    """What makes each ``task.draw``, or None if nothing would read it. A seed that is not valid is refused either way."""
+    is_read = any(inspecting.may_read(function, "draw") for function in policy.functions.values())
+    is_plain = isinstance(seed, int) and seed >= 0
+    return np.random.default_rng(seed) if is_read or not is_plain else None
 
 
 def _reads_calendar(policy: Policy) -> bool:
