@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from wattbook import progress
 from wattbook.core import series
 from wattbook.errors import InputError
 from wattbook.forecast.caching import cached
@@ -73,7 +73,9 @@ def svr(
         return scale.power_w * _train(rows[:, :-1], rows[:, -1], unseen, tolerance)
 
     with ThreadPoolExecutor(2) as pool:
-        columns = list(tqdm(pool.map(predict, HORIZONS), "wind models", len(HORIZONS), disable=None))
+        columns = list(
+            progress.each(pool.map(predict, HORIZONS), progress.Work("training", len(HORIZONS), "models"))
+        )
     return pd.DataFrame(dict(zip(HORIZONS, columns, strict=True)), recent.index)
 
 

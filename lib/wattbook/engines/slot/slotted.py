@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from wattbook import inspecting
+from wattbook import inspecting, progress
 from wattbook.core import series, workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.hardware import heat_removal_w
@@ -193,13 +193,19 @@ def _pack(
         ahead=books.use[truth],
         offsets=tasks.usage.offsets[truth],
         profiles=tasks.usage.values[truth],
+        tight_slot=np.zeros(blocks * BLOCK, np.int64),
+        tight_use=np.zeros(blocks * BLOCK),
+        changes=np.zeros(blocks, np.int64),
+        refusals=np.zeros((interface.NEAR, blocks), interface.REFUSAL)[truth].view(np.recarray),
     )
     state.tally["arguments"] = compiling.arguments_of(policy)
     machines = np.zeros(size, interface.MACHINE).view(np.recarray)
     machines.number = np.arange(size)
     arguments = tasks, _queues(tasks, policy, cores), machines, state, books
     asked = {"choose": (books.offer[0], machines, state), "room": (machines[0], state)}
-    if compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS, asked) == engine.STALLED:
+    work = progress.Work(policy.name, len(books.server), "tasks", lambda: int((books.server >= 0).sum()))
+    outcome = compiling.run_with(engine.run, policy, arguments, compiled, interface.FIELDS, asked, work)
+    if outcome == engine.STALLED:
         raise PolicyError(f"policy {policy.name} left tasks waiting for ever, though every machine is empty")
     return books.server, books.start
 
