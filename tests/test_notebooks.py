@@ -17,6 +17,7 @@ from wattbook.paths import NOTEBOOKS
 from wattbook.reporting import notebooks, runner, verdicts
 
 PUBLISHED = NOTEBOOKS.parent / "figures"
+IN_A_BROWSER = ["start_here", "your_cluster"]
 
 
 def published():
@@ -67,10 +68,9 @@ def run_in(lab, reloads, path, parameters, progress):
 
 @pytest.mark.parametrize("name", notebooks.bundled())
 def test_a_quick_run_its_explorer_its_verdicts_and_its_pages(name, tmp_path, request, monkeypatch, thorough):
-    """A run is slow, so there is one for each notebook: in a browser if there is one, and otherwise by papermill."""
-    lab = (
-        request.getfixturevalue("lab") if shutil.which("chromium") and shutil.which("chromedriver") else None
-    )
+    """A run is slow, so there is one for each notebook. A browser doubles that, so by default most go by papermill."""
+    has_browser = shutil.which("chromium") and shutil.which("chromedriver")
+    lab = request.getfixturevalue("lab") if has_browser and (thorough or name in IN_A_BROWSER) else None
     if lab:
         monkeypatch.setattr(
             notebooks, "execute", functools.partial(run_in, lab, thorough or name == "start_here")

@@ -74,9 +74,8 @@ def _try_plain(load: Callable[[], Callable], plain: Callable, *arguments: Any) -
     saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
     token = _deadline.set(began + budget_s)
     try:
-        with np.errstate(
-            all="ignore", over="raise"
-        ):  # compiled code widens integers that NumPy lets overflow
+        # Compiled code widens the integers that NumPy lets overflow.
+        with np.errstate(all="ignore", over="raise"):
             return plain(*map(_with_quick_fields, arguments))
     except Exception:
         for array, before in saved:

@@ -68,6 +68,6 @@ def tenfold(folder):
 
 def policies(folder):
     tasks, cluster = wb.datasets.google_tasks(), wb.read_cluster("eats")
-    for name in ["auto", *POLICIES]:
+    for name in [*POLICIES, "auto-batch"]:
         (seconds,) = best(partial(summary, tasks, cluster, name))
         row(f"`{name}`, real Google tasks", seconds, f"{len(tasks) / seconds / 1e6:.2f} million tasks/s")

@@ -58,7 +58,7 @@ def sizes(folder):
         (wb.generate_workload(hours=6, scale=scale), wb.read_cluster("eats").resized(int(3000 * scale)))
         for scale in (0.1, 1, 10)
     ]
-    for name in ["auto", *POLICIES]:
+    for name in [*POLICIES, "auto-batch"]:
         runs = [partial(summary, *case, name) for case in cases]
         runs[0]()
         small, usual, large = best(*runs, turns=1)

@@ -103,7 +103,7 @@ def take(which: int, room: Room) -> int:
 
 @inlined
 def note(outlook: int, s: int, amounts: np.ndarray, room: Room) -> None:
-    """Record that server s now has these amounts of room in a outlook."""
+    """Record that server s now has these amounts of room in an outlook."""
     noted = room.amounts[outlook, s]
     has_gained = not covers(noted, amounts)
     room.cores[outlook] = less(room.cores[outlook], noted[CORES] - amounts[CORES])

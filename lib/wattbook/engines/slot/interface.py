@@ -180,9 +180,8 @@ def next_that_fits(first: int, stop: int, task: Record, state: State) -> int:
         m = max(block * BLOCK, first)
         block_stop = min((block + 1) * BLOCK, stop)
         while m < block_stop:
-            while m < block_stop and not _may_fit(
-                task, m, state
-            ):  # nothing is written here, which keeps it quick
+            # Nothing is written in this inner loop, which keeps it quick.
+            while m < block_stop and not _may_fit(task, m, state):
                 m += 1
             if m < block_stop and _fits_later(task, m, state):
                 return m
@@ -230,7 +229,7 @@ def fits_throughout(task: Record, machine: Record, state: State) -> bool:
 
 
 @inlined
-def _excess_where_tight(task: Record, m: int, state: State) -> float:
+def _excess_where_tight(task: Record, m: int | np.uint64, state: State) -> float:
     """The cores too many in the slot in which machine m last refused a task. It is likely to refuse the next there too."""
     _require_profiles(state)
     ahead = state.tight_slot[m] - state.tally[0].now
