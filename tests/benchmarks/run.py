@@ -31,7 +31,6 @@ BENCHMARKS += [
     supplying.battery_plan,
     deferring.deferral,
 ]
-BENCHMARKS += []
 BENCHMARKS += [learning.environment, product.sweeps, product.overhead, product.quick_notebooks]
 
 if __name__ == "__main__":
