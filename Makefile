@@ -48,6 +48,6 @@ ifneq ($(CONDA_TOOL),)
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 else
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[test,teach,dask,learn]"
+	$(BIN)/python -m pip install --quiet --editable ".[test,teach,dask,learn,docs]"
 endif
 	touch $@

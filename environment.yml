@@ -42,6 +42,10 @@ dependencies:
   - distributed>=2024.1
   - gymnasium>=1.0
   - stable-baselines3>=2.4
+  # for the manual
+  - furo
+  - myst-parser>=4
+  - sphinx>=8
   # for tests and benchmarks
   - hypothesis
   - mpmath
