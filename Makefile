@@ -7,7 +7,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: reproduce lab test benchmark figures labs check-install
+.PHONY: reproduce lab test benchmark docs figures labs check-install
 
 reproduce: $(READY)
 	$(BIN)/wattbook reproduce $(ARGS)
@@ -36,6 +36,10 @@ benchmark: $(READY) .venv/peers
 
 check-install: $(READY)
 	bash tests/check_install.sh $(ARGS)
+
+docs: $(READY)
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . site
+	@echo "Open site/index.html"
 
 figures: $(READY)
 	$(BIN)/wattbook reproduce eats pcpb dvs wind wait_awhile beyond_the_papers the_whole_site learning --data real -p full_cross true --out results/published

@@ -105,7 +105,7 @@ def test_the_bundled_levels_paste_into_a_cluster_file(write):
 
 @pytest.mark.parametrize(("gpu", "documented_pct"), [("v100", [6.0, 16.8]), ("a40", [8.3, 12.1])])
 def test_levels_from_half_of_the_networks_predict_the_others(real, gpu, documented_pct):
-    """With ``-s`` this prints the errors in docs/gpus.md."""
+    """With ``-s`` this prints the errors in docs/models.md."""
     path = real(f"gpu/summary_power_{gpu}.csv")
     pd.testing.assert_frame_equal(wb.fit_gpu_levels(path).table, wb.fit_gpu_levels(gpu).table)
     table = pd.read_csv(path)

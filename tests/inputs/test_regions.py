@@ -115,7 +115,7 @@ def test_missing_files_and_periods_are_explained(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("like", generated_regions.REGIONS)
 def test_generated_series_are_like_the_real_ones(real, like):
-    """With ``-s`` this prints the table of docs/series.md."""
+    """With ``-s`` this prints the table of docs/generated-data.md."""
     region = real_regions.REGIONS[like]
     for file in filter(None, [region.carbon, region.price, region.weather]):
         real(f"{file.name}.gz")
