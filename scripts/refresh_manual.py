@@ -74,12 +74,13 @@ def draw_front_picture(tasks: pd.DataFrame, cluster: wb.Cluster, grid: dict) -> 
     table = wb.compare(tasks, cluster, rows, baseline="Every server always on", **grid)
     start = table.window_start.iloc[0]
     end = table.window_end.iloc[0]
+    intensity = grid["carbon"].set_axis([stamp.timestamp() for stamp in grid["carbon"].index])
     figure, axes = wb.plots.figure(rows=len(rows), height=1.3, sharex=True, sharey=True)
     figure.set_figwidth(9)
     for ax, (label, options) in zip(axes, rows.items(), strict=True):
         run = wb.simulate(tasks, cluster, **options, **grid).until(end)
         kw = run.power(step_s=900).total_w / 1000
-        carbon = wb.series.means(run.series["carbon"], np.append(kw.index, end))
+        carbon = wb.series.means(intensity, np.append(kw.index, end))
         hours = (kw.index - start) / HOUR
         is_clean = carbon < np.median(carbon)
         ax.fill_between(
