@@ -55,7 +55,6 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 default_role = "code"
 highlight_language = "none"
-smartquotes = False  # or else `--quick` in a docstring gets a dash
 myst_heading_anchors = 4
 myst_fence_as_directive = ["math"]
 
