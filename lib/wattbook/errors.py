@@ -38,9 +38,8 @@ def unknown(what: str, name: object, known: Iterable[str]) -> InputError:
     near = difflib.get_close_matches(str(name).lower(), known, n=1)
     if near:
         return InputError(f"unknown {what} {name!r}; did you mean {near[0]!r}?")
-    return InputError(
-        f"unknown {what} {name!r}; {'choose from ' + ', '.join(known) if known else 'it has none'}"
-    )
+    advice = f"choose from {', '.join(known)}" if known else "it has none"
+    return InputError(f"unknown {what} {name!r}; {advice}")
 
 
 def line_in(file: str, error: BaseException) -> str:

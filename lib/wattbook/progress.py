@@ -11,7 +11,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TextIO, TypeVar
+
+if TYPE_CHECKING:
+    from IPython.display import DisplayHandle
 
 T = TypeVar("T")
 
@@ -33,6 +36,7 @@ class Work:
     done: float = 0
 
     def so_far(self) -> float:
+        """How much is done, in the work's unit."""
         return self.done if self.count is None else float(self.count())
 
 
@@ -83,7 +87,7 @@ def add(unit: str, count: float) -> None:
                 work.done += count
 
 
-def _screen() -> Any:
+def _screen() -> "TextIO | _Cell | None":
     """Where a person is watching, or None: in a pipe, a worker process, or a notebook that a program runs."""
     ipython = sys.modules.get("IPython")
     kernel = getattr(ipython and ipython.get_ipython(), "kernel", None)
@@ -104,7 +108,7 @@ class _Cell:
     encoding = "utf-8"
 
     def __init__(self) -> None:
-        self._output: Any = None
+        self._output: DisplayHandle | None = None
 
     def write(self, text: str) -> None:
         line = text.strip()
@@ -116,7 +120,15 @@ class _Cell:
             self._output = display({"text/plain": line}, raw=True, display_id=True)
 
 
-def _draw(work: Work, screen: Any, ended: threading.Event) -> None:
+def _layout(work: Work) -> str:
+    """The bar's format, which shows as much as is known of the work."""
+    if work.total:
+        return WITH_TOTAL
+    return WITH_COUNT if work.unit else TIME_ALONE
+
+
+def _draw(work: Work, screen: TextIO | _Cell, ended: threading.Event) -> None:
+    """Keep a bar up to date until the work has ended."""
     began = time.time()
     at_first = work.done
     if ended.wait(DELAY_S):
@@ -129,7 +141,7 @@ def _draw(work: Work, screen: Any, ended: threading.Event) -> None:
         initial=at_first,
         unit=work.unit,
         unit_scale=(work.total or sys.maxsize) >= 10_000,
-        bar_format=WITH_TOTAL if work.total else WITH_COUNT if work.unit else TIME_ALONE,
+        bar_format=_layout(work),
         file=screen,
         leave=False,
         ncols=100 if isinstance(screen, _Cell) else None,

@@ -28,7 +28,14 @@ MARKS = {
 def gantt(ax: Axes, run: Run, names: Sequence[str] | Mapping[int, str] | None = None) -> None:
     """Draw a small run with a lane for each server, and each task as a box that is as high as its share of the cores.
 
-    `names` labels the tasks by their row in the workload. Time counts from the start of the run.
+    Parameters
+    ----------
+    ax
+        Where to draw. Time counts from the start of the run.
+    run
+        A run of a few tasks on a few servers.
+    names
+        A label for each task, by its row in the workload. By default it is the row's number.
     """
     schedule = run.schedule
     cores = run.cluster.table().cores.to_numpy()

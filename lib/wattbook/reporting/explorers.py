@@ -22,6 +22,13 @@ def explore(draw: Callable[..., Figure], **choices: Sequence) -> None:
     The figure belongs to the widget, so the kernel restores it with the sliders when the page is reloaded. Where no
     kernel stands behind the sliders, as in a saved notebook or a report, a still of the first figure shows instead.
     If a redraw fails, its error takes the figure's place.
+
+    Parameters
+    ----------
+    draw
+        A function that takes the sliders' values by name, and returns a figure.
+    choices
+        For each of its arguments, the values that the slider offers.
     """
     import ipywidgets
     from IPython.display import display

@@ -1,6 +1,7 @@
 """Finding notebooks, checking their parameters, and running one with papermill."""
 
 import ast
+import math
 import sys
 import warnings
 from datetime import date
@@ -14,6 +15,7 @@ from wattbook.errors import InputError, unknown
 from wattbook.paths import NOTEBOOKS
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
+TYPE_NAMES = {int: "an integer", float: "a number", bool: "true or false"}
 
 
 def bundled() -> dict[str, Path]:
@@ -22,6 +24,7 @@ def bundled() -> dict[str, Path]:
 
 
 def papers() -> list[Path]:
+    """The notebooks that reproduce a paper."""
     return sorted((NOTEBOOKS / "papers").glob("*.ipynb"))
 
 
@@ -70,10 +73,9 @@ def typed(name: str, value: Any, default: Any) -> Any:
         return float(value)
     if type(default) is int and type(value) is float and value.is_integer():
         return int(value)
-    if default is not None and (type(value) is not type(default) or value != value):
-        kind = {int: "an integer", float: "a number", bool: "true or false"}.get(
-            type(default), "a list or text"
-        )
+    is_nan = isinstance(value, float) and math.isnan(value)
+    if default is not None and (type(value) is not type(default) or is_nan):
+        kind = TYPE_NAMES.get(type(default), "a list or text")
         raise InputError(f"the parameter {name} must be {kind}, such as {default!r}, not {value!r}")
     return value
 
@@ -88,7 +90,7 @@ def _dates_as_text(value: Any) -> Any:
 
 
 def execute(path: Path, parameters: dict[str, Any], progress: bool = False) -> nbformat.NotebookNode:
-    """Run a notebook in this environment's own kernel, and return it with its outputs."""
+    """Run a notebook in this environment's own kernel, and return it with its outputs. `progress` shows a bar."""
     import papermill
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
@@ -98,6 +100,7 @@ def execute(path: Path, parameters: dict[str, Any], progress: bool = False) -> n
         def _kernel_spec_manager_default(self) -> KernelSpecManager:
             return KernelSpecManager(kernel_dirs=[])  # so a user's `python3` kernel cannot take over
 
+    bar = {"desc": path.stem, "file": sys.stderr, "mininterval": 0.5 if sys.stderr.isatty() else 15}
     with warnings.catch_warnings(action="ignore"):
         try:
             notebook = papermill.execute_notebook(
@@ -107,13 +110,7 @@ def execute(path: Path, parameters: dict[str, Any], progress: bool = False) -> n
                 kernel_name="python3",
                 language="python",
                 kernel_manager_class=OwnKernel,
-                progress_bar={
-                    "desc": path.stem,
-                    "file": sys.stderr,
-                    "mininterval": 0.5 if sys.stderr.isatty() else 15,
-                }
-                if progress
-                else False,
+                progress_bar=bar if progress else False,
                 request_save_on_cell_execute=False,
                 store_widget_state=False,
                 extra_arguments=["--log-level=ERROR"],

@@ -15,31 +15,61 @@ from wattbook.reporting.diagrams import gantt as gantt
 from wattbook.reporting.explorers import explore as explore
 from wattbook.reporting.style import COLOURS, MARKERS, STYLE, figure, literal, time_unit
 from wattbook.reporting.verdicts import rounded
+from wattbook.runs import RoutedRun, Run
+
+STEPS = 600  # the periods into which a picture of a run divides its time
+MOST_BANDS = 400  # beyond this many servers, several share a band of the picture
 
 
 def lines(ax: Axes, table: pd.DataFrame, x: str, y: str, hue: str = "policy", **labels: Any) -> None:
-    """The mean of `y` against `x` for each `hue`, with 95 % intervals over the rows that share them."""
+    """Draw the mean of one column against another, with 95 % intervals.
+
+    Parameters
+    ----------
+    ax
+        Where to draw.
+    table
+        A row for each run, as from `study`. Rows with the same `hue` and `x` are replicates.
+    x, y
+        The columns for the two axes.
+    hue
+        The column whose values each get a line.
+    labels
+        Passed to ``ax.set``, such as `xlabel` and `ylabel`.
+    """
     means = intervals(table, y, [hue, x])
     for number, name in enumerate(means.index.unique(hue)):
         line = means.loc[name]
-        error = (line["high"] - line["mean"]).fillna(0)
         marker = MARKERS[number % len(MARKERS)]
-        places = line.index if line.index.dtype.kind in "iufM" else line.index.map(literal)
-        ax.errorbar(places, line["mean"], error, marker=marker, capsize=2, label=literal(name))
-    if (
-        means.index.unique(x).size <= 10
-        and means.index.unique(x).dtype.kind == "i"
-        and "xscale" not in labels
-    ):
-        ax.set_xticks(means.index.unique(x))
+        is_number_or_date = line.index.dtype.kind in "iufM"
+        places = line.index if is_number_or_date else line.index.map(literal)
+        ax.errorbar(places, line["mean"], _half_widths(line), marker=marker, capsize=2, label=literal(name))
+    places = means.index.unique(x)
+    are_few_integers = places.size <= 10 and places.dtype.kind == "i"
+    if are_few_integers and "xscale" not in labels:
+        ax.set_xticks(places)
     ax.set(**labels)
     ax.legend()
 
 
 def bars(ax: Axes, table: pd.DataFrame, value: str, by: str = "policy", **labels: Any) -> None:
-    """A labelled bar for the mean of `value` in each group, with its 95 % interval."""
+    """Draw a labelled bar for the mean of each group, with its 95 % interval.
+
+    Parameters
+    ----------
+    ax
+        Where to draw.
+    table
+        A row for each run, as from `study`. The rows of a group are replicates.
+    value
+        The column whose mean is a bar's length.
+    by
+        The column whose values each get a bar.
+    labels
+        Passed to ``ax.set``, such as `xlabel`.
+    """
     means = intervals(table, value, by)
-    error = (means["high"] - means["mean"]).fillna(0)
+    error = _half_widths(means)
     colours = np.resize(COLOURS, len(means))
     names = list(map(literal, means.index))
     drawn = ax.barh(names, means["mean"], 0.65, xerr=error if error.any() else None, color=colours, capsize=2)
@@ -50,46 +80,66 @@ def bars(ax: Axes, table: pd.DataFrame, value: str, by: str = "policy", **labels
     ax.set(**labels)
 
 
-def power(run: Any, ax: Axes | None = None) -> Axes:
-    """A run's power over time, by part."""
-    ax, span = ax or figure(height=2.8)[1], max(run.schedule.end - run.schedule.start, 1e-9)
-    step_s = span / 600
-    table, (unit, seconds) = run.power(step_s), time_unit(span)
+def _half_widths(means: pd.DataFrame) -> pd.Series:
+    """Half of each interval, or zero where there is none."""
+    return (means["high"] - means["mean"]).fillna(0)
+
+
+def power(run: Run | RoutedRun, ax: Axes | None = None) -> Axes:
+    """Draw a run's power over time, in kW, divided into servers, cooling and switching.
+
+    Parameters
+    ----------
+    run
+        A run from `simulate`.
+    ax
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+    """
+    ax = ax or figure(height=2.8)[1]
+    span_s = _span_s(run)
+    step_s = span_s / STEPS
+    unit, unit_s = time_unit(span_s)
+    table = run.power(step_s)
     parts = {"servers": table.server_w, "cooling": table.cooling_w, "switching": table.transition_w}
-    parts = {name: watts / 1000 for name, watts in parts.items() if watts.any() or name == "servers"}
-    ax.stackplot(
-        (table.index - run.schedule.start) / seconds,
-        *parts.values(),
-        labels=list(parts),
-        colors=COLOURS,
-        step="post",
-    )
+    parts_kw = {name: watts / 1000 for name, watts in parts.items() if watts.any() or name == "servers"}
+    times = (table.index - run.schedule.start) / unit_s
+    ax.stackplot(times, *parts_kw.values(), labels=list(parts_kw), colors=COLOURS, step="post")
     ax.set(xlabel=f"time from the start ({unit})", ylabel=f"power (kW), {step_s:,.0f} s means")
     ax.set_title(run.policy, parse_math=False)
     ax.legend()
     return ax
 
 
-def occupancy(run: Any, ax: Axes | None = None) -> Axes:
-    """The share of cores held on each server that a run used, over time."""
-    ax, span = ax or figure(height=2.8)[1], max(run.schedule.end - run.schedule.start, 1e-9)
-    rows, steps, (unit, seconds) = run.schedule.placements, 600, time_unit(span)
-    used, line = np.unique(rows.server, return_inverse=True)
-    band = line * min(len(used), 400) // max(len(used), 1)  # many servers share a line of the picture
-    share = rows.cores.to_numpy() / run.cluster.table().cores.to_numpy()[rows.server]
-    changes = np.zeros((band.max(initial=0) + 1, steps + 2))
-    for times, sign in ((rows.start, 1), (rows.end, -1)):
-        part, step = np.modf(((times.to_numpy() - run.schedule.start) / span).clip(0, 1) * steps)
-        np.add.at(changes, (band, step.astype(int)), sign * share * (1 - part))
-        np.add.at(changes, (band, step.astype(int) + 1), sign * share * part)
-    servers = np.bincount(np.arange(len(used)) * len(changes) // max(len(used), 1), minlength=1).clip(1)
-    held = 100 * changes.cumsum(axis=1)[:, :steps] / servers[:, None]
+def occupancy(run: Run, ax: Axes | None = None) -> Axes:
+    """Draw the share of cores held on each server that a run used, over time.
+
+    Parameters
+    ----------
+    run
+        A run at one site, from `simulate`.
+    ax
+        Where to draw. By default a figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+    """
+    ax = ax or figure(height=2.8)[1]
+    span_s = _span_s(run)
+    unit, unit_s = time_unit(span_s)
+    servers_used = max(run.schedule.placements.server.nunique(), 1)
     image = ax.imshow(
-        held,
+        100 * _shares_held(run, servers_used),
         "Blues",
         aspect="auto",
         origin="lower",
-        extent=(0, span / seconds, 0, max(len(used), 1)),
+        extent=(0, span_s / unit_s, 0, servers_used),
         vmin=0,
         vmax=100,
         interpolation="none",
@@ -102,22 +152,43 @@ def occupancy(run: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _span_s(run: Run | RoutedRun) -> float:
+    """The length of a run's window. It is never zero, so that an empty run can be drawn."""
+    return max(run.schedule.end - run.schedule.start, 1e-9)
+
+
+def _shares_held(run: Run, servers_used: int) -> np.ndarray:
+    """The mean share of cores held, with a row for each band of servers and a column for each step of time."""
+    placements = run.schedule.placements
+    bands = min(servers_used, MOST_BANDS)
+    band_by_rank = np.arange(servers_used) * bands // servers_used
+    _, rank = np.unique(placements.server, return_inverse=True)
+    band = band_by_rank[rank]
+    share = placements.cores.to_numpy() / run.cluster.table().cores.to_numpy()[placements.server]
+
+    changes = np.zeros((bands, STEPS + 2))
+    for times, change in ((placements.start, share), (placements.end, -share)):
+        elapsed = (times.to_numpy() - run.schedule.start) / _span_s(run)
+        fraction, step = np.modf(elapsed.clip(0, 1) * STEPS)
+        # A change within a step counts for the rest of that step, and in full from the next.
+        np.add.at(changes, (band, step.astype(int)), change * (1 - fraction))
+        np.add.at(changes, (band, step.astype(int) + 1), change * fraction)
+    held = changes.cumsum(axis=1)[:, :STEPS]
+    return held / np.bincount(band_by_rank)[:, None]
+
+
 def save_savings(savings: pd.DataFrame, title: str, path: Path) -> None:
     """Save a dot with its interval for each row of `paired`."""
     with plt.rc_context(STYLE | {"text.parse_math": False}), storing.replacing(path) as partial:
         ax = Figure((8, 1.2 + 0.3 * len(savings))).subplots()
-        ax.errorbar(
-            savings["mean"],
-            range(len(savings)),
-            xerr=(savings["high"] - savings["mean"]).fillna(0),
-            fmt="o",
-            capsize=2,
-        )
+        ax.errorbar(savings["mean"], range(len(savings)), xerr=_half_widths(savings), fmt="o", capsize=2)
         ax.axvline(0, color="black", linewidth=0.8)
-        ax.set_xlim(min(ax.get_xlim()[0], -1), max(ax.get_xlim()[1], 1))
+        left, right = ax.get_xlim()
+        ax.set_xlim(min(left, -1), max(right, 1))
         for place, note in enumerate(savings.get("note", [])):
             ax.text(0.02, place, note, transform=ax.get_yaxis_transform(), va="center")
         rows = savings.index.to_frame().to_dict("records")
-        ax.set_yticks(range(len(rows)), [", ".join(f"{k} {v}" for k, v in row.items()) for row in rows])
+        labels = [", ".join(f"{name} {value}" for name, value in row.items()) for row in rows]
+        ax.set_yticks(range(len(rows)), labels)
         ax.set(xlabel=title, ylim=(len(savings) - 0.5, -0.5))
         ax.figure.savefig(partial)  # type: ignore[union-attr]

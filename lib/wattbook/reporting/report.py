@@ -7,7 +7,6 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -50,23 +49,46 @@ class Report:
         if self.data not in ("real", "synthetic"):
             raise unknown("kind of data", self.data, ["synthetic", "real"])
         self._doubt = "the run was quick" if self.quick else ""
-        self._contents: dict[str, dict[str, Any]] = {"figures": {}, "inputs": {}}
+        self._contents: dict[str, dict[str, object]] = {"figures": {}, "inputs": {}}
         self._outcomes: dict[str, pd.Series] = {}
         self._files: dict[str, str] = {}  # by name, the latest last
 
     def doubt(self, reason: str) -> None:
-        """Say why the run is too small to judge by. Later firm verdicts on simulations become `inconclusive`."""
+        """Say why the run is too small to judge by. Later firm verdicts on simulations become `inconclusive`.
+
+        Parameters
+        ----------
+        reason
+            A clause that can follow "because", such as ``"there is only one seed"``. The first one given is kept.
+        """
         self._doubt = self._doubt or reason
 
     def input(self, name: str, table: pd.DataFrame | pd.Series, files: Iterable[Path] = ()) -> None:
-        """Record checksums of an input's files, and of its numbers, which do not depend on the packing."""
+        """Record checksums of an input's files, and of its numbers, which do not depend on the packing.
+
+        Parameters
+        ----------
+        name
+            What the record calls the input.
+        table
+            The input as it was read.
+        files
+            The files that it was read from. Generated data has none.
+        """
+        # Adding zero turns -0 into 0, whose bytes differ.
         numbers = pd.DataFrame(table).select_dtypes("number").to_numpy(float).round(6) + 0.0
         digest = hashlib.sha256(np.ascontiguousarray(numbers).tobytes()).hexdigest()
         checksums = {Path(file).name: storing.sha256(Path(file)) for file in files}
         self._record("inputs", name, {"rows": len(table), "numbers_sha256": digest, "files": checksums})
 
     def say(self, text: str) -> None:
-        """Show a paragraph of Markdown, such as a sentence that holds a computed result."""
+        """Show a paragraph of Markdown, such as a sentence that holds a computed result.
+
+        Parameters
+        ----------
+        text
+            Markdown. Pass a user's own words through `claims.plain` first.
+        """
         _display(text)
 
     def key(self) -> None:
@@ -81,7 +103,13 @@ class Report:
         self.say(f"This run uses {self.data} data, unless a figure or a verdict says otherwise.")
 
     def source(self, *things: str | Callable) -> None:
-        """Show the library's own code for built-in policies, given by name, or for functions."""
+        """Show the library's own code.
+
+        Parameters
+        ----------
+        things
+            The names of built-in policies, or functions.
+        """
         functions: list[Callable] = []
         for thing in things:
             functions += showing.functions_of(thing) if isinstance(thing, str) else [thing]
@@ -89,7 +117,19 @@ class Report:
         _display(f"```python\n{code}```")
 
     def figure(self, figure: Figure, name: str, title: str, data: str = "") -> None:
-        """Show a finished figure. Save it as figures/NAME.png, and without its title as figures/NAME.pdf."""
+        """Show a finished figure. Save it as figures/NAME.png, and without its title as figures/NAME.pdf.
+
+        Parameters
+        ----------
+        figure
+            The figure, which is then closed.
+        name
+            The name of its files, by which a claim can link to it.
+        title
+            Its title, to which the kind of data is added.
+        data
+            What it rests on, if not the report's kind of data.
+        """
         data = data or self.data
         title = f"{title} ({data} data)" if data in ("real", "synthetic") else f"{title} ({data})"
         if self.folder:
@@ -107,7 +147,20 @@ class Report:
         display(Image(png.getvalue(), alt=title, width=width), metadata={"wattbook": {"file": file}})
 
     def table(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
-        """Save a table as tables/NAME.csv, and return it."""
+        """Save a table as tables/NAME.csv, without showing it.
+
+        Parameters
+        ----------
+        table
+            The table.
+        name
+            The name of its file.
+
+        Returns
+        -------
+        DataFrame
+            The same table.
+        """
         if self.folder:
             storing.save_table(table, Path(self.folder, "tables", f"{name}.csv"))
         return table
@@ -117,8 +170,18 @@ class Report:
     ) -> None:
         """Show a table for reading. Save it as tables/NAME.csv in full, and as tables/NAME.tex as it is shown.
 
-        Numbers keep `digits` significant digits, and the columns `mean`, `low` and `high` become one.
-        `across` names a level of the index to spread over the columns.
+        Parameters
+        ----------
+        table
+            The table. Its columns `mean`, `low` and `high` are shown as one.
+        name
+            The name of its files, by which a claim can link to it.
+        caption
+            The line above it.
+        across
+            A level of the index to spread over the columns.
+        digits
+            The significant digits that are shown.
         """
         table = pd.DataFrame(table)
         if table.columns.nlevels > 1:
@@ -175,7 +238,8 @@ class Report:
             note = f"{verdicts.describe(verdict)} {note}".strip()
         verdict, note = self._weighed(verdict, note, data, doubt)
         values = [self.paper, claim, statement, published, ours, interval, data, rule, verdict, note]
-        self.claims[claim] = self._card(values, link)
+        self.claims[claim] = self._row(values, link)
+        _display_card(self.claims[claim])
 
     def finding(
         self,
@@ -194,8 +258,14 @@ class Report:
     ) -> None:
         """Show and record a result that is not one of the paper's claims.
 
-        `kind` is ``"erratum"``, ``"example"``, ``"question"`` or ``"measurement"``. The last two are our own, and
-        need no verdict. The rest is as for `claim`.
+        Parameters
+        ----------
+        kind
+            ``"erratum"``, ``"example"``, ``"question"`` or ``"measurement"``. The last two need no verdict.
+        name, statement
+            What the scorecard calls the finding, and what it says.
+        ours, published, verdict, rule, interval, data, note, link
+            As for `claim`.
         """
         if kind not in cards.KINDS:
             raise unknown("kind of finding", kind, cards.KINDS)
@@ -205,17 +275,37 @@ class Report:
         elif self._doubt and data != MODEL:
             note = f"This is only a sketch, because {self._doubt}. {note}".strip()
         values = [self.paper, name, statement, published, ours, interval, data, rule, verdict, note]
-        self.findings[name] = self._card(values, link, kind=kind)
+        self.findings[name] = self._row(values, link) | {"kind": kind}
+        _display_card(self.findings[name])
 
     def verdict(self, claim: str) -> str:
-        """The verdict that was recorded for a claim or a finding."""
+        """The verdict that was recorded for a claim or a finding.
+
+        Parameters
+        ----------
+        claim
+            Its name, as given to `claim` or `finding`.
+
+        Returns
+        -------
+        str
+            One of `claims.VERDICTS`, or empty for a finding that has none.
+        """
         rows = self.findings | self.claims
         if claim not in rows:
             raise unknown("claim", claim, rows)
         return rows[claim]["verdict"]
 
     def map(self, name: str, title: str, claims: Iterable[str] | None = None) -> None:
-        """Show under which readings each claim holds: those named, or all with the same assumptions as the first."""
+        """Show under which readings each claim holds.
+
+        Parameters
+        ----------
+        name, title
+            As for `figure`.
+        claims
+            The claims to show. By default, all with the same assumptions as the first that has any.
+        """
         judged = {claim: own for claim, own in self._outcomes.items() if any(own.index.names)}
         if not judged:
             raise InputError("a map needs a claim that was judged under several readings")
@@ -259,13 +349,12 @@ class Report:
             )
         return word, note
 
-    def _card(self, values: list[str], link: str, **more: str) -> dict[str, str]:
+    def _row(self, values: list[str], link: str) -> dict[str, str]:
+        """A row of the scorecard, from the values of all its columns but the link."""
         if link and link not in self._files:
             raise unknown("figure or shown table", link, self._files)
         file = self._files[link] if link else next(reversed(self._files.values()), "")
-        row = dict(zip(cards.COLUMNS, map(str, [*values, file]), strict=True)) | more
-        _display(cards.as_markdown(row), cards.as_html(row))
-        return row
+        return dict(zip(cards.COLUMNS, map(str, [*values, file]), strict=True))
 
     def _mark(self, name: str, file: str) -> None:
         """Put an anchor here, for verdicts to link to."""
@@ -274,7 +363,8 @@ class Report:
         anchor = f'<a id="{html.escape(cards.anchor(file))}"></a>'
         _display(anchor, anchor)
 
-    def _record(self, kind: str, name: str, value: Any) -> None:
+    def _record(self, kind: str, name: str, value: object) -> None:
+        """Note a figure or an input, for the runner to put in the run's record."""
         self._contents[kind][name] = value
         self._save("contents.json", json.dumps(self._contents, indent=1).encode())
 
@@ -282,6 +372,10 @@ class Report:
         if self.folder:
             with storing.replacing(Path(self.folder, file)) as partial:
                 partial.write_bytes(content)
+
+
+def _display_card(row: cards.Row) -> None:
+    _display(cards.as_markdown(row), cards.as_html(row))
 
 
 def _display(markdown: str, rich: str = "") -> None:

@@ -45,13 +45,37 @@ def reproduce(
     quick: bool = False,
     parameters: dict[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """Run notebooks, by default the papers', and return the scorecard of all that `out` now holds.
+    """Run notebooks, and save each one's page, figures, tables and verdicts in a folder of its own.
 
     Earlier results are replaced only once every notebook has succeeded.
+
+    Parameters
+    ----------
+    names
+        The names of bundled notebooks, such as ``"eats"``, or the paths of your own. By default, the papers'.
+    out
+        The results folder. Its page `index.html` leads to everything else.
+    data
+        ``"synthetic"`` or ``"real"``, for the notebooks that have the choice. By default, each notebook's own.
+    quick
+        Whether to run at a size that only shows that a notebook works. Simulated claims are then `inconclusive`.
+    parameters
+        Values for the notebooks' parameters, by name. Each goes to the notebooks that have it.
+
+    Returns
+    -------
+    DataFrame
+        The scorecard, with a row for each claim of every notebook that `out` now holds.
     """
-    paths = {path.stem: path for path in [notebooks.find(name) for name in names] or notebooks.papers()}
-    switches: dict[str, Any] = ({"data": data} if data else {}) | ({"quick": True} if quick else {})
-    plans, out = _plans(paths, parameters or {}, switches), Path(out).absolute()
+    chosen = [notebooks.find(name) for name in names] or notebooks.papers()
+    paths = {path.stem: path for path in chosen}
+    switches: dict[str, Any] = {}
+    if data:
+        switches["data"] = data
+    if quick:
+        switches["quick"] = True
+    plans = _plans(paths, parameters or {}, switches)
+    out = Path(out).absolute()
     _refuse_to_overwrite(out, paths)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out) as staging:
@@ -70,8 +94,9 @@ def _plans(
     """Every parameter of each notebook, checked before anything runs."""
     defaults = {name: notebooks.defaults(path) for name, path in paths.items()}
     known = dict.fromkeys(key for values in defaults.values() for key in values if key != "out_dir")
-    if strange := [key for key in given if key not in known]:
-        raise unknown(f"parameter of {', '.join(paths)}:", strange[0], known)
+    for key in given:
+        if key not in known:
+            raise unknown(f"parameter of {', '.join(paths)}:", key, known)
     wanted = switches | given
     return {
         name: {key: notebooks.typed(key, wanted[key], values[key]) for key in values if key in wanted}
@@ -80,10 +105,12 @@ def _plans(
 
 
 def _refuse_to_overwrite(out: Path, paths: dict[str, Path]) -> None:
+    """Refuse to begin if results would take the place of something that Wattbook did not write."""
     _overview(out).refuse_others(OVERVIEW)
     for name, path in paths.items():
         folder = out / name
-        if os.path.lexists(folder) and not _record(folder) and (not folder.is_dir() or any(folder.iterdir())):
+        is_empty = folder.is_dir() and not any(folder.iterdir())
+        if os.path.lexists(folder) and not is_empty and not _record(folder):
             raise in_the_way(folder)
         if path.resolve().is_relative_to(folder.resolve()):
             raise in_the_way(path)
@@ -103,8 +130,10 @@ def _overview(out: Path) -> OwnFiles:
 
 
 def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
+    """Run one notebook with these parameters, and fill a new folder with its results and their record."""
     folder.mkdir(parents=True)
-    defaults, began = notebooks.defaults(path), time.perf_counter()
+    defaults = notebooks.defaults(path)
+    began = time.perf_counter()
     placed = {"out_dir": str(folder)} if "out_dir" in defaults else {}
     notebook = notebooks.execute(path, changed | placed, progress=True)
     notebooks.forget_the_run(notebook)
@@ -112,12 +141,7 @@ def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
     (folder / f"{path.stem}.html").write_text(pages.report(notebook, path.stem), encoding="utf-8")
     contents = storing.read_json(folder / "contents.json")
     (folder / "contents.json").unlink(missing_ok=True)
-    published = storing.read_json(BUNDLED / "published.json").get(path.stem, {})
-    for name, found in contents.get("inputs", {}).items():
-        if found["files"] and name in published:
-            found["as_published"] = found["numbers_sha256"] == published[name]
-            verb = "matches" if found["as_published"] else "differs from"
-            log.warning("%s: the %s input %s the one behind the published figures", path.stem, name, verb)
+    _compare_with_published(path.stem, contents.get("inputs", {}))
     record = {
         "format": 1,
         **article.heading(notebook),
@@ -129,6 +153,16 @@ def _run(path: Path, changed: dict[str, Any], folder: Path) -> None:
     (folder / RECORD).write_text(
         json.dumps(record | contents, indent=1, default=str) + "\n", encoding="utf-8"
     )
+
+
+def _compare_with_published(notebook: str, inputs: dict[str, dict[str, Any]]) -> None:
+    """Note in each real input's record whether its numbers are those behind the published figures."""
+    published = storing.read_json(BUNDLED / "published.json").get(notebook, {})
+    for name, found in inputs.items():
+        if found["files"] and name in published:
+            found["as_published"] = found["numbers_sha256"] == published[name]
+            verb = "matches" if found["as_published"] else "differs from"
+            log.warning("%s: the %s input %s the one behind the published figures", notebook, name, verb)
 
 
 def _record(folder: Path) -> dict[str, Any]:
@@ -146,6 +180,7 @@ def _made(folder: Path) -> set[str]:
 
 
 def _refuse_to_replace(new: Path, target: Path) -> None:
+    """Refuse to install a run's files over any that the earlier run did not make."""
     for name in sorted(_made(new) - _made(target)):
         if os.path.lexists(target / name):
             raise in_the_way(target / name)
@@ -168,7 +203,8 @@ def _install(new: Path, target: Path) -> None:
 def records(out: Path) -> dict[str, dict[str, Any]]:
     """The record of each notebook whose results are in a folder."""
     folders = (path.parent for path in sorted(out.glob(f"[!.]*/{RECORD}")))
-    return {folder.name: record for folder in folders if (record := _record(folder))}
+    found = {folder.name: _record(folder) for folder in folders}
+    return {name: record for name, record in found.items() if record}
 
 
 def rows_of(folder: Path) -> pd.DataFrame:

@@ -30,11 +30,25 @@ STYLE: dict[Any, Any] = {
 
 
 def figure(columns: int = 1, rows: int = 1, height: float = 3.4, **options: Any) -> tuple[Figure, Any]:
-    """A figure and its axes in the house style, which stays on for later plots."""
+    """Make a figure and its axes in Wattbook's style, which stays on for later plots.
+
+    Parameters
+    ----------
+    columns, rows
+        How many axes stand side by side, and above each other.
+    height
+        The height of a row, in inches.
+    options
+        Passed to matplotlib's `subplots`, such as ``sharey=True``.
+
+    Returns
+    -------
+    figure, axes
+        As from `subplots`: one `Axes`, or an array of them.
+    """
     plt.rcParams.update(STYLE)
-    return plt.subplots(
-        rows, columns, figsize=(min(5.0 + 2.6 * columns, 12.5), height * rows + 0.3), **options
-    )
+    width = min(5.0 + 2.6 * columns, 12.5)
+    return plt.subplots(rows, columns, figsize=(width, height * rows + 0.3), **options)
 
 
 def literal(label: object) -> str:

@@ -92,7 +92,18 @@ def _label(label: object) -> str:
 
 
 def plain(text: object) -> str:
-    """Text, such as a user's label, spelled so that Markdown shows it as it is."""
+    r"""Text, such as a user's label, spelled so that Markdown shows it as it is.
+
+    Parameters
+    ----------
+    text
+        The text, or a value to turn into text. It is put on one line.
+
+    Examples
+    --------
+    >>> print(plain("my_policy"))
+    my\_policy
+    """
     on_one_line = " ".join(str(text).split())
     return re.sub(r"[\\`*_\[\]|$~@]", r"\\\g<0>", html.escape(on_one_line, quote=False))
 

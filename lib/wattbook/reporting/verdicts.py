@@ -35,14 +35,43 @@ UNDECIDED = "undecided"
 
 
 def holds(condition: ArrayLike) -> str:
-    """The verdict of an exact rule: `reproduced` if the condition is true in every case, and else `differs`."""
+    """The verdict of an exact rule.
+
+    Parameters
+    ----------
+    condition
+        Whether the rule holds, as one truth value or one for each case.
+
+    Returns
+    -------
+    str
+        `reproduced` if it holds in every case, `differs` if not, and `inconclusive` if there are no cases.
+    """
     if np.size(condition) == 0:
         return INCONCLUSIVE
     return REPRODUCED if np.all(condition) else DIFFERS
 
 
 def close(ours: ArrayLike, published: ArrayLike, tolerance: float) -> str:
-    """The verdict on numbers that should agree, within `tolerance` as a share of the published ones."""
+    """The verdict on numbers that should agree.
+
+    Parameters
+    ----------
+    ours, published
+        The numbers, in the same unit.
+    tolerance
+        How far they may differ, as a share of the published ones.
+
+    Returns
+    -------
+    str
+        The verdict, as from `holds`.
+
+    Examples
+    --------
+    >>> close(ours=5.92, published=5.91, tolerance=0.01)
+    'reproduced'
+    """
     return holds(np.isclose(ours, published, rtol=tolerance, atol=0))
 
 
@@ -65,6 +94,11 @@ def judge(
         The claim is that the true value lies between these, in the unit of the intervals. None leaves a side open.
         An interval that crosses a limit, or is missing, decides nothing.
 
+    Returns
+    -------
+    Series
+        The outcome under each reading, to give to `Report.claim` as its verdict.
+
     Examples
     --------
     >>> savings = pd.DataFrame({"low": [2, -1, -9], "high": [5, 4, -3]}, pd.Index(list("abc"), name="rule"))
@@ -82,6 +116,7 @@ def judge(
 
 
 def _cases(found: pd.DataFrame | pd.Series, above: float, below: float) -> pd.Series:
+    """The outcome of each row by itself."""
     if isinstance(found, pd.Series):
         truths = found.astype("boolean")
         is_true = truths.fillna(False).to_numpy(bool)
@@ -95,6 +130,7 @@ def _cases(found: pd.DataFrame | pd.Series, above: float, below: float) -> pd.Se
 
 
 def _all_of(cases: pd.Series) -> str:
+    """The outcome of a claim that is about all of these cases."""
     if (cases == FAILS).any():
         return FAILS
     return HOLDS if set(cases) == {HOLDS} else UNDECIDED
@@ -103,7 +139,8 @@ def _all_of(cases: pd.Series) -> str:
 def overall(outcomes: pd.Series) -> str:
     """The verdict that follows from a claim's outcomes under all readings."""
     seen = set(outcomes)
-    if strange := seen - {HOLDS, FAILS, UNDECIDED}:
+    strange = seen - {HOLDS, FAILS, UNDECIDED}
+    if strange:
         raise unknown("outcome", str(strange.pop()), [HOLDS, FAILS, UNDECIDED])
     if {HOLDS, FAILS} <= seen:
         return DEPENDS
@@ -169,7 +206,22 @@ def _listed(items: list[str], conjunction: str) -> str:
 
 
 def span(low: ArrayLike, high: ArrayLike | None = None, unit: str = "", digits: int = 3) -> str:
-    """The range of some numbers as text, such as ``"52.1 to 67.4 %"``, to so many significant digits."""
+    """The range of some numbers as text.
+
+    Parameters
+    ----------
+    low, high
+        The numbers, or the two ends of some intervals. Missing ones are passed over.
+    unit
+        What follows the numbers.
+    digits
+        The significant digits that are shown.
+
+    Examples
+    --------
+    >>> span([67.41, 52.08, 60], unit="%")
+    '52.1 to 67.4 %'
+    """
     values = np.append(low, low if high is None else high).astype(float)
     if np.isnan(values).all():
         return ""

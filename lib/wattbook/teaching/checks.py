@@ -19,10 +19,9 @@ NO_ANSWER = "no answer"
 ERROR = "error"
 FORGOT_RETURN = "Does each of your functions end with `return`?"
 NOT_THE_STUDENTS = (str(PACKAGE), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
-course_key: ContextVar[str] = ContextVar(
-    "course_key", default=""
-)  # the grader sets it; students never have it
-Mistake = tuple[ArrayLike, str]
+# The grader sets this secret, and students never have it.
+course_key: ContextVar[str] = ContextVar("course_key", default="")
+Mistake = tuple[ArrayLike, str]  # a wrong answer, and the advice for it
 
 
 class NotYet(AssertionError):
@@ -69,7 +68,15 @@ def _explained(error: BaseException) -> str:
 
 
 def require(condition: object, hint: str) -> None:
-    """Fail with the hint unless the condition is true."""
+    """Fail with the hint unless the condition is true.
+
+    Parameters
+    ----------
+    condition
+        What a right answer makes true.
+    hint
+        What the student is told otherwise.
+    """
     if not condition:
         raise NotYet(hint)
 
@@ -77,10 +84,22 @@ def require(condition: object, hint: str) -> None:
 def check(
     answer: object, expected: ArrayLike, hint: str, *mistakes: Mistake, tolerance: float = 1e-4
 ) -> None:
-    """Pass if the numbers agree, within `tolerance` as a share of those expected.
+    """Pass if the numbers agree, and otherwise fail with the most specific advice that fits.
 
-    Otherwise fail with the most specific advice that fits. Each of the `mistakes` is a known wrong answer and its
-    advice. Two of them at once are recognised too, as are slips that any task invites. The `hint` is for the rest.
+    Slips that any task invites, such as a wrong sign, are recognised, and so are two mistakes at once.
+
+    Parameters
+    ----------
+    answer
+        What the student's code gave.
+    expected
+        The right number or numbers.
+    hint
+        The advice for a wrong answer that is not recognised.
+    mistakes
+        Pairs of a known wrong answer and its advice.
+    tolerance
+        How far the answer may be off, as a share of what is expected.
     """
     if _agree(answer, expected, tolerance):
         return
@@ -123,12 +142,28 @@ def _agree(answer: object, expected: ArrayLike, tolerance: float) -> bool:
 
 
 def unseen(term: object, count: int = 30) -> Iterator[np.random.Generator]:
-    """For the hidden tests: so many random generators, which depend on the term and on the course's secret key."""
+    """For the hidden tests: random generators that depend on the term and on the course's secret key.
+
+    Parameters
+    ----------
+    term
+        The master's `TERM`.
+    count
+        How many generators to give, one for each case to test.
+    """
     seed = zlib.crc32(f"{term} {course_key.get()}".encode())
     yield from np.random.default_rng(seed).spawn(count)
 
 
 def check_unseen(answer: object, expected: ArrayLike, hint: str = "") -> None:
-    """For the hidden tests: `check`, but showing no numbers, and only to 1 %, so that no rounding loses a mark."""
+    """For the hidden tests: `check`, but showing no numbers, and only to 1 %, so that no rounding loses a mark.
+
+    Parameters
+    ----------
+    answer, expected
+        As for `check`.
+    hint
+        What to add to the message for a wrong answer.
+    """
     failure = f"It passes the examples, but not other inputs of the same kind. {hint}"
     require(_agree(answer, expected, 0.01), failure.strip())

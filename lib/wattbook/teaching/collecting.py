@@ -14,6 +14,7 @@ MOST_BYTES = 50 * 2**20
 # What learning platforms add to a student's name: Moodle to a folder's, and Canvas to a file's.
 MOODLE = re.compile(r"_assignsubmission_file_?.*")
 CANVAS = re.compile(r"^([a-z]+)_(?:LATE_)?(\d+)_\d+_.*")
+# Words that students add to a file's name, as in ann_final2.
 NOT_A_NAME = re.compile(
     r"(?<![^\W_])(late|untitled|draft|final|fixed|copy|resubmi[a-z]+|submi[a-z]+|solutions?|notebooks?|v(?=\d))\d*(?![^\W_])",
     re.IGNORECASE,
@@ -83,6 +84,7 @@ def _student(path: Path, labs: list[str]) -> str:
         name = re.sub(rf"(?i){lab_names}|\(\d+\)", " ", name)
         name = NOT_A_NAME.sub(" ", name)
         # nbgrader takes a name as a pattern of files, and writes it into CSV as it is.
-        if name := "_".join(re.findall(r"[^\W_]+(?:[.-][^\W_]+)*", name.lower())):
-            return name
+        words = re.findall(r"[^\W_]+(?:[.-][^\W_]+)*", name.lower())
+        if words:
+            return "_".join(words)
     raise InputError("its name does not say whose it is. Put it in a folder named after the student")

@@ -24,6 +24,7 @@ from wattbook.errors import InputError
 from wattbook.teaching import collecting, gradebook
 
 CONFIG = "nbgrader_config.py"
+KEY_FILE = "term.key"
 MARKS = ["marks.csv", "marks-by-task.csv"]
 # All that belongs to one term, apart from the masters.
 OF_THE_TERM = [
@@ -33,7 +34,7 @@ OF_THE_TERM = [
     "autograded",
     "feedback",
     "gradebook.db",
-    "term.key",
+    KEY_FILE,
     *MARKS,
 ]
 REGRADING = (
@@ -87,9 +88,8 @@ class Course:
                 problems.append(f"{path}: {student} has handed in a later {lab} since")
                 continue
             if target.exists():
-                with storing.replacing(
-                    replaced / f"{lab}-{datetime.now():%Y%m%d-%H%M%S-%f}.ipynb"
-                ) as partial:
+                earlier = replaced / f"{lab}-{datetime.now():%Y%m%d-%H%M%S-%f}.ipynb"
+                with storing.replacing(earlier) as partial:
                     shutil.copy(target, partial)
                 line += ", in place of an earlier one"
             with storing.replacing(target) as partial:
@@ -154,7 +154,7 @@ class Course:
             for lab, path in self.masters.items():
                 with storing.replacing(path) as partial:
                     shutil.copyfile(trial.masters[lab], partial)
-            shutil.copy(trial.folder / "term.key", self.folder)
+            shutil.copy(trial.folder / KEY_FILE, self.folder)
         self.hand_out()
         return archive
 
@@ -190,11 +190,13 @@ class Course:
         return trial
 
     def _submissions(self) -> Iterator[tuple[str, str]]:
+        """The student and the lab of each notebook that was handed in."""
         for lab in self.masters:
             for path in sorted(self.folder.glob(f"submitted/*/{lab}/{lab}.ipynb")):
                 yield path.parent.parent.name, lab
 
     def _is_graded(self, student: str, lab: str) -> bool:
+        """Whether the graded notebook is newer than all that its marks depend on."""
         graded = self.folder / "autograded" / student / lab / f"{lab}.ipynb"
         sources = [
             self.folder / "submitted" / student / lab / graded.name,
@@ -207,6 +209,7 @@ class Course:
         return graded.stat().st_mtime_ns > max(path.stat().st_ctime_ns for path in sources)
 
     def _nbgrader(self, *words: str) -> None:
+        """Run one of nbgrader's commands, and turn its failure into one line."""
         command = [sys.executable, "-m", "nbgrader", *words, "--log-level=ERROR"]
         done = subprocess.run(
             command, cwd=self.folder, env=with_our_programs(), capture_output=True, text=True

@@ -15,15 +15,18 @@ from traitlets import Float
 
 from wattbook.errors import InputError
 from wattbook.teaching import checks, marking
+from wattbook.teaching.course import KEY_FILE
 from wattbook.teaching.marking import role
 
-KEY_FILE = "term.key"
 HIDDEN_TESTS = re.compile(r"\n[^\n]*BEGIN HIDDEN TESTS.*?END HIDDEN TESTS[^\n]*", re.DOTALL)
 Resources = dict[str, Any]
 
 
 class WithMaster(NbGraderPreprocessor):
+    """A step that needs the teacher's own copy of the lab."""
+
     def master(self, resources: Resources) -> Path:
+        """The master of the notebook that is being graded."""
         course = CourseDirectory(config=self.config)
         folder = course.format_path(course.source_directory, ".", resources["nbgrader"]["assignment"])
         return Path(folder, f"{resources['nbgrader']['notebook']}.ipynb")

@@ -14,15 +14,15 @@ from wattbook.paths import NOTEBOOKS
 def prepare(folder: Path) -> None:
     """Copy the notebooks that the folder lacks, leaving every existing file as it is, and compile the kernels."""
     kept = 0
-    for source in sorted(
-        path for path in NOTEBOOKS.rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts
-    ):
+    for source in sorted(NOTEBOOKS.rglob("*.ipynb")):
+        if ".ipynb_checkpoints" in source.parts:
+            continue
         target = folder / source.relative_to(NOTEBOOKS)
-        if os.path.lexists(target):
-            kept += not target.is_file() or target.read_bytes() != source.read_bytes()
-        else:
+        if not os.path.lexists(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source.read_bytes())
+        elif not target.is_file() or target.read_bytes() != source.read_bytes():
+            kept += 1
     if kept:
         logging.getLogger("wattbook").warning(
             "Kept %d changed notebook(s). Rename one to get a fresh copy.", kept
@@ -61,7 +61,8 @@ def launch(folder: Path) -> int:
         "start_here.ipynb",
         "--LabApp.default_url=/lab/tree/start_here.ipynb",
     ]
-    words += ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        words.append("--allow-root")
     with subprocess.Popen(words, cwd=folder, env=os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}) as server:
         try:
             while True:

@@ -40,6 +40,8 @@ class Task(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """How a task fared, such as `CORRECT`, and what the student is told."""
+
     outcome: str
     message: str
 
@@ -110,19 +112,32 @@ def _chances(
     task: Task, above: list[Statement], below: list[Statement], answer: list[Statement]
 ) -> Iterator[list[Statement]]:
     """The programs to try. `above` and `below` are the statements around the check."""
-    the_labs = _names(task.before)
-    helpers = [one for one in above + below if not (one in answer or the_labs & (one.sets | one.changes))]
-    # By itself: the student's answer and helpers, on the master's setup and its answers to the earlier tasks.
-    yield slicing.needed(task.before + helpers + answer, task.names)
-    # As it ran from the top, and as it stood once the cells below had run too.
+    # First the answer by itself, with the student's helpers, on the master's setup and its earlier answers.
+    masters_names = _names(task.before)
+    helpers = [
+        statement
+        for statement in above + below
+        if statement not in answer and masters_names.isdisjoint(statement.sets | statement.changes)
+    ]
+    by_itself = slicing.needed(task.before + helpers + answer, task.names)
+    yield by_itself
+
     as_it_ran = slicing.needed(above, task.names)
     yield as_it_ran
-    yield slicing.needed(above + below, task.names)
-    # With all else that the student wrote above, since a call can change what no name shows.
-    own = [one for one in above if not (one.is_definition or one.is_import or one.text in task.given)]
-    if any(one not in as_it_ran for one in own):
-        needed = slicing.needed(above, task.names.union(*(one.reads for one in own)))
-        yield [one for one in above if one in own or one in needed]
+
+    after_the_cells_below = slicing.needed(above + below, task.names)
+    yield after_the_cells_below
+
+    # Last with all else that the student wrote above, since a call can change what no name shows.
+    own = [
+        statement
+        for statement in above
+        if not (statement.is_definition or statement.is_import or statement.text in task.given)
+    ]
+    if any(statement not in as_it_ran for statement in own):
+        read_by_own = task.names.union(*(statement.reads for statement in own))
+        needed = slicing.needed(above, read_by_own)
+        yield [statement for statement in above if statement in own or statement in needed]
 
 
 def mark_the_master(task: Task) -> Mark:
@@ -136,10 +151,7 @@ def _names(program: Iterable[Statement]) -> frozenset[str]:
 
 def _attempt(task: Task, program: list[Statement]) -> Mark:
     """Run an answer, and then its check. The check has the master's names, and from the student only the answer."""
-    students: dict[str, Any] = {
-        "__name__": "__main__",
-        "display": print,
-    }  # Jupyter gives every cell `display`
+    students: dict[str, Any] = {"__name__": "__main__", "display": print}  # every cell has `display`
     masters = dict(students)
     reads = frozenset(name for statement in task.check for name in statement.reads)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(_Nowhere()):
@@ -165,6 +177,8 @@ def _attempt(task: Task, program: list[Statement]) -> Mark:
 
 
 class _Nowhere(io.TextIOBase):
+    """A file that forgets what an answer prints."""
+
     def write(self, text: str) -> int:
         return len(text)
 
