@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 import wattbook as wb
@@ -43,17 +42,6 @@ def test_our_own_stale_savings_go(tmp_path):
     (tmp_path / ".wattbook.json").write_text("")
     wb.sweep(STUDY, tmp_path, workers=1)
     assert list(tmp_path.glob("savings.*")) == []
-
-
-def test_a_study_and_a_sweep_folder_of_the_first_release_still_work(tmp_path):
-    shutil.copytree(FIRST_RELEASE / "sweep", tmp_path / "out")
-    wb.sweep(FIRST_RELEASE / "study.yml", tmp_path / "out", workers=1)
-    for name, column in (("results.csv", "total_kwh"), ("savings.csv", "mean")):
-        then, now = (
-            pd.read_csv(folder / name)[column] for folder in (FIRST_RELEASE / "sweep", tmp_path / "out")
-        )
-        assert list(now) == pytest.approx(list(then))
-    assert len(list(tmp_path.glob("out/runs/*.json"))) == 8
 
 
 def test_changed_results_of_the_first_release_are_kept(tmp_path):

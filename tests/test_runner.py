@@ -137,7 +137,10 @@ def test_a_users_links_folders_and_other_records_are_kept(demo, write, tmp_path)
 
 def test_results_of_the_first_release_are_recognised(demo, tmp_path):
     shutil.copytree(Path(__file__).parent / "stored/0.1.0/results", tmp_path / "out")
+    then = pd.read_csv(tmp_path / "out/scorecard.csv")
     assert list(wb.reproduce([str(demo)], tmp_path / "out").paper) == ["demo", "earlier"]
+    now = pd.read_csv(tmp_path / "out/scorecard.csv").query("paper == 'earlier'")
+    assert now[then.columns].to_csv(index=False) == then.to_csv(index=False)
 
 
 def test_a_folder_that_is_not_ours_is_left_alone(demo, write, tmp_path):
