@@ -40,6 +40,7 @@ check-install: $(READY)
 figures: $(READY)
 	$(BIN)/wattbook reproduce eats pcpb dvs wind wait_awhile beyond_the_papers the_whole_site learning --data real -p full_cross true --out results/published
 	$(BIN)/python scripts/publish_figures.py results/published figures
+	$(BIN)/python scripts/record_versions.py figures/versions.txt
 
 $(READY): environment.yml pyproject.toml
 ifneq ($(CONDA_TOOL),)

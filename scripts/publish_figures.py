@@ -20,6 +20,7 @@ INTRODUCTION = """# Published results
 
 Each page here is a notebook as it ran in full, on real data wherever we have it. `make figures` remakes this folder.
 The papers' claims are also in [scorecard.csv](scorecard.csv), and all other results are in [findings.csv](findings.csv).
+[versions.txt](versions.txt) has the exact versions of the packages that made them, for `pip install -r`.
 """
 
 
