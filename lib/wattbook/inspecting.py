@@ -1,4 +1,9 @@
-"""What a user's function reads: which fields, which other functions, and which values outside itself."""
+"""What a user's function reads: which fields, which other functions, and which values outside itself.
+
+The answers come from the function's bytecode and from the values that it can reach, without calling it. They tell an
+engine what it need not prepare (`fields_read`), whether a policy has the true future in hand (`holds`), and whether a
+function has changed since it was last compiled (`fingerprint`).
+"""
 
 import dis
 import enum
@@ -16,10 +21,12 @@ import pandas as pd
 from numba.extending import is_jitted
 
 LIBRARIES = {"wattbook", "numpy", "numba", "pandas", "scipy", *sys.stdlib_module_names} - {"__main__"}
-HOLDERS = dict | tuple | list | functools.partial | types.MethodType | staticmethod | classmethod | property
+CONTAINERS = (
+    dict | tuple | list | functools.partial | types.MethodType | staticmethod | classmethod | property
+)
 
 
-def is_users(value: Any) -> bool:
+def is_users(value: object) -> bool:
     """Whether a function, class or module is the user's own, and so may change between runs.
 
     A function of an installed package counts too, since a policy may come from one. Its classes and modules do not.
@@ -31,9 +38,9 @@ def is_users(value: Any) -> bool:
     return not (isinstance(value, type | types.ModuleType) and "site-packages" in file)
 
 
-def is_built_in(choose: Any) -> bool:
+def is_built_in(function: object) -> bool:
     """Whether a policy's function is one of Wattbook's own."""
-    return isinstance(choose, types.FunctionType) and (choose.__module__ or "").startswith("wattbook.")
+    return isinstance(function, types.FunctionType) and (function.__module__ or "").startswith("wattbook.")
 
 
 def plain(value: Any) -> Any:
@@ -42,7 +49,7 @@ def plain(value: Any) -> Any:
 
 
 def parameters(function: Any, arguments: int) -> dict[str, Any]:
-    """The parameters after the first so many `arguments`, with their defaults."""
+    """A function's parameters with their defaults, leaving out the first `arguments` of them."""
     if is_built_in(function):
         return dict(_parameters_of_ours(function, arguments))
     return _parameters(function, arguments)
@@ -62,7 +69,10 @@ _parameters_of_ours = functools.lru_cache(maxsize=256)(_parameters)  # a user's 
 
 @functools.lru_cache(maxsize=4096)
 def operands(code: types.CodeType, *operations: str) -> tuple[str, ...]:
-    """The names or texts that some kinds of instruction use, in a function and in those defined within it."""
+    """The names or strings that these bytecode `operations` use, in a function and in those defined within it.
+
+    For example, ``operands(code, "STORE_ATTR")`` gives the attributes that the function sets.
+    """
     found: list = []
     for step in dis.get_instructions(code):
         if step.opname in operations:
@@ -84,26 +94,29 @@ def attributes_in(function: Callable) -> tuple[str, ...]:
     return operands(function.__code__, "LOAD_ATTR", "LOAD_METHOD")
 
 
-def reachable(value: Any, through_ours: bool = False) -> list[Any]:
-    """A value and all that using it can read: helpers, globals, closures, defaults, attributes and items."""
+def reachable(value: object, through_ours: bool = False) -> list[Any]:
+    """A value and all that using it can read: helpers, globals, closures, defaults, attributes and items.
+
+    The search does not enter libraries. With `through_ours`, it does enter Wattbook's own functions and modules.
+    """
     found: dict[int, Any] = {}
     visited = set()
-    left: list[tuple[Any, tuple[str, ...]]] = [(value, ())]
-    while left:
-        value, mentioned = left.pop()
+    to_visit: list[tuple[Any, tuple[str, ...]]] = [(value, ())]
+    while to_visit:
+        value, mentioned = to_visit.pop()
         value = plain(value)
         if isinstance(value, types.FunctionType):
             mentioned = attributes_in(value)
         # A module is visited for each function that uses it, since they may mention different names.
-        visit = id(value), mentioned if inspect.ismodule(value) else ()
+        visit = (id(value), mentioned if inspect.ismodule(value) else ())
         if visit not in visited:
             visited.add(visit)
             found[id(value)] = value
-            left += [(part, mentioned) for part in _parts(value, mentioned, through_ours)]
+            to_visit += [(part, mentioned) for part in _contents(value, mentioned, through_ours)]
     return list(found.values())
 
 
-def _parts(value: Any, mentioned: tuple[str, ...], through_ours: bool) -> list[Any]:
+def _contents(value: Any, mentioned: tuple[str, ...], through_ours: bool) -> list[Any]:
     """What a value holds. Of a module, only what the calling function mentions."""
     if isinstance(value, dict):
         return [*value.keys(), *value.values()]
@@ -118,13 +131,7 @@ def _parts(value: Any, mentioned: tuple[str, ...], through_ours: bool) -> list[A
     if isinstance(value, property):
         return [value.fget]
     if inspect.ismodule(value):
-        if through_ours and value.__name__.startswith("wattbook"):  # its names load on first use
-            return [
-                getattr(value, name)
-                for name in mentioned
-                if name in vars(value) or name in vars(value).get("__all__", ())
-            ]
-        return [vars(value)[name] for name in mentioned if name in vars(value)] if is_users(value) else []
+        return _module_contents(value, mentioned, through_ours)
     if isinstance(value, types.FunctionType):
         if not (is_users(value) or (through_ours and value.__module__.startswith("wattbook"))):
             return []
@@ -138,8 +145,19 @@ def _parts(value: Any, mentioned: tuple[str, ...], through_ours: bool) -> list[A
     return []
 
 
-def _is_numbers(value: Any) -> bool:
-    """A long list of numbers is quicker to take whole than item by item."""
+def _module_contents(module: types.ModuleType, mentioned: tuple[str, ...], through_ours: bool) -> list[Any]:
+    """The values in a module that have one of the `mentioned` names."""
+    names = vars(module)
+    if through_ours and module.__name__.startswith("wattbook"):
+        lazy_names = names.get("__all__", ())  # these load on first use
+        return [getattr(module, name) for name in mentioned if name in names or name in lazy_names]
+    if is_users(module):
+        return [names[name] for name in mentioned if name in names]
+    return []
+
+
+def _is_numbers(value: object) -> bool:
+    """Whether a value is a list of numbers. A long one is quicker to take whole than item by item."""
     return isinstance(value, list) and set(map(type, value)) <= {int, float}
 
 
@@ -152,18 +170,24 @@ def _cell_contents(function: types.FunctionType) -> Iterator[Any]:
 
 
 def _members(cls: type) -> dict[str, Any]:
-    return {name: member for name, member in vars(cls).items() if name == "__call__" or name[:2] != "__"}
+    """What a class defines, without its special names other than ``__call__``."""
+    return {
+        name: member for name, member in vars(cls).items() if name == "__call__" or not name.startswith("__")
+    }
 
 
-def _is_users_object(value: Any) -> bool:
+def _is_users_object(value: object) -> bool:
     own_class = is_users(type(value)) or isinstance(value, types.SimpleNamespace)
     return own_class and hasattr(value, "__dict__") and not isinstance(value, enum.Enum)
 
 
-def fields_read(choose: Any) -> set[str]:
-    """The attributes that a function and its helpers load, and the words that they could look fields up by."""
+def fields_read(function: object) -> set[str]:
+    """The names of the fields that a function, or a list or dict of functions, may read.
+
+    These are the attributes that it and its helpers load, and the strings by which they could look a field up.
+    """
     fields = set()
-    for value in reachable(choose, through_ours=True):
+    for value in reachable(function, through_ours=True):
         if isinstance(value, str):
             fields.add(value)
         if isinstance(value, types.FunctionType):
@@ -171,7 +195,7 @@ def fields_read(choose: Any) -> set[str]:
     return fields
 
 
-def may_read(function: Any, field: str) -> bool:
+def may_read(function: object, field: str) -> bool:
     """Whether a policy's function could read this field. Any of a user's could, in ways that its code does not show."""
     return not is_built_in(function) or field in _fields_read_by_ours(function)
 
@@ -179,10 +203,12 @@ def may_read(function: Any, field: str) -> bool:
 _fields_read_by_ours = functools.lru_cache(maxsize=256)(fields_read)
 
 
-def holds(choose: Any, values: np.ndarray) -> bool:
+def holds(function: object, values: np.ndarray) -> bool:
     """Whether a function can reach a copy of these values, as an array, a list or a table's column."""
-    found = reachable(choose)
-    found += [column for table in found if isinstance(table, pd.DataFrame) for _, column in table.items()]
+    found = reachable(function)
+    tables = [value for value in found if isinstance(value, pd.DataFrame)]
+    for table in tables:
+        found += [column for _, column in table.items()]
     return any(_equals(value, values) for value in found)
 
 
@@ -192,22 +218,24 @@ def _equals(value: Any, values: np.ndarray) -> bool:
     return isinstance(value, np.ndarray | pd.Series) and np.array_equal(value, values)
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     """A digest of a function's code and of every value that it can read."""
     digest = hashlib.sha256()
     seen: dict[Any, int] = {}  # the functions, classes and modules met so far, each with a number
 
     def add(value: Any, mentioned: tuple[str, ...], within: tuple[int, ...]) -> None:
+        """`within` has the ids of the values that hold this one, so that a list that holds itself ends the walk."""
         value = plain(value)
         if isinstance(value, types.FunctionType):
             mentioned = attributes_in(value)
         if isinstance(value, types.FunctionType | type | types.ModuleType):
-            key = value, mentioned if inspect.ismodule(value) else ()
+            key = (value, mentioned if inspect.ismodule(value) else ())
             if key in seen:
-                return digest.update(f"again {seen[key]}".encode())
+                digest.update(f"again {seen[key]}".encode())
+                return
             seen[key] = len(seen)
-        parts = [] if id(value) in within else _parts(value, mentioned, through_ours=False)
-        digest.update(repr((_itself(value), len(parts))).encode())
+        parts = [] if id(value) in within else _contents(value, mentioned, through_ours=False)
+        digest.update(repr((_identity(value), len(parts))).encode())
         for part in parts:
             add(part, mentioned, (*within, id(value)))
 
@@ -215,8 +243,8 @@ def fingerprint(value: Any) -> str:
     return digest.hexdigest()
 
 
-def _itself(value: Any) -> Any:
-    """What tells a value from others, apart from what it holds."""
+def _identity(value: Any) -> Any:
+    """What tells a value from others, apart from its `_contents`."""
     if isinstance(value, types.FunctionType) and is_users(value):
         return marshal.dumps(value.__code__.replace(co_filename="", co_firstlineno=1), 2)
     if isinstance(value, type) and is_users(value):
@@ -229,6 +257,6 @@ def _itself(value: Any) -> Any:
         return sorted(map(repr, value))
     if _is_numbers(value):
         return value
-    if isinstance(value, HOLDERS) or _is_users_object(value):
+    if isinstance(value, CONTAINERS) or _is_users_object(value):
         return type(value).__name__, getattr(value, "_fields", ())
     return getattr(value, "__qualname__", None) or getattr(value, "__name__", None) or repr(value)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from wattbook import inspecting
 from wattbook.errors import InputError, PolicyError, line_in, unknown
@@ -25,7 +25,8 @@ def load(source: str) -> Callable:
     except Exception as error:
         raise PolicyError(f"{file}{line_in(file, error)}: {type(error).__name__}: {error}") from None
     if not callable(names.get(function)):
-        raise unknown(f"function in {file}:", function, [n for n, value in names.items() if callable(value)])
+        functions = [name for name, value in names.items() if callable(value)]
+        raise unknown(f"function in {file}:", function, functions)
     return names[function]
 
 
@@ -34,7 +35,7 @@ def _importing_beside(file: Path) -> Iterator[None]:
     """Let a file import its neighbours afresh, and then forget them, so that each load sees any edit."""
     folder = file.resolve().parent
     set_aside = _forget_modules_in(folder)
-    writes_bytecode = not sys.dont_write_bytecode
+    users_setting = sys.dont_write_bytecode
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = True  # cached bytecode misses an edit made within the same second
     importlib.invalidate_caches()
@@ -42,15 +43,14 @@ def _importing_beside(file: Path) -> Iterator[None]:
         yield
     finally:
         sys.path.remove(str(folder))
-        sys.dont_write_bytecode = not writes_bytecode
+        sys.dont_write_bytecode = users_setting
         _forget_modules_in(folder)
         sys.modules.update(set_aside)
 
 
-def _forget_modules_in(folder: Path) -> dict[str, Any]:
-    """Take the user's modules that are named like a folder's out of `sys.modules`, and return them."""
-    neighbours = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()} - {
-        "__main__"
-    }
+def _forget_modules_in(folder: Path) -> dict[str, ModuleType]:
+    """Remove from `sys.modules` the user's modules that share a name with one in this folder, and return them."""
+    neighbours = {path.stem for path in folder.iterdir() if path.suffix == ".py" or path.is_dir()}
+    neighbours.discard("__main__")
     names = [name for name in list(sys.modules) if name.partition(".")[0] in neighbours]
     return {name: sys.modules.pop(name) for name in names if inspecting.is_users(sys.modules[name])}

@@ -10,26 +10,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import llvmlite.binding
-import llvmlite.ir
-import numba
-import numpy as np
-from numba.core import compiler, compiler_machinery, ir, untyped_passes
-from numba.extending import intrinsic, overload
+from numba.extending import overload
 
-from wattbook import progress, warmup
+from wattbook import numba_internals, progress, warmup
 from wattbook.jit import inlined
+from wattbook.numba_internals import load_stop_flag, reference_counting, stop_flag
 
 T = TypeVar("T")
 
 GRACE_S = 1.0  # how long interrupted work gets to stop, before it is left to end by itself
-
-# Compiled code finds the flag by name, since a kernel that held its address could not be cached.
-_SYMBOL = "wattbook_stop"
-_flag = np.zeros(1, np.uint8)
-llvmlite.binding.add_symbol(_SYMBOL, _flag.ctypes.data)
 
 
 class Stopped(Exception):
@@ -37,25 +28,14 @@ class Stopped(Exception):
 
 
 def _flag_is_up() -> bool:
-    """In plain Python. Compiled code gets `_compiled_flag_is_up` in its place."""
+    """Whether to stop, as plain Python asks it. Compiled code gets `_compiled_flag_is_up` in its place."""
     warmup.check_the_time()
-    return bool(_flag[0])
+    return bool(stop_flag[0])
 
 
-@intrinsic
-def _load_flag(_typing_context: Any) -> tuple[Any, Callable]:
-    def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        flag = builder.module.globals.get(_SYMBOL)
-        if flag is None:
-            flag = llvmlite.ir.GlobalVariable(builder.module, llvmlite.ir.IntType(8), _SYMBOL)
-        return builder.load_atomic(flag, "monotonic", 1)  # atomic, or the optimiser would read it only once
-
-    return numba.uint8(), generate
-
-
-@overload(_flag_is_up, jit_options={"forceinline": True, "_nrt": False})
+@overload(_flag_is_up, jit_options={"forceinline": True, **reference_counting(False)})
 def _compiled_flag_is_up() -> Callable[[], bool]:
-    return lambda: _load_flag() != 0
+    return lambda: load_stop_flag() != 0
 
 
 @inlined
@@ -65,46 +45,12 @@ def stop_if_asked() -> None:
         raise Stopped
 
 
-@compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
-class _CheckInLoops(compiler_machinery.FunctionPass):
-    """Puts a call of `stop_if_asked` at the head of every loop."""
-
-    _name = "wattbook_check_in_loops"
-
-    def __init__(self) -> None:
-        compiler_machinery.FunctionPass.__init__(self)
-
-    def run_pass(self, state: Any) -> bool:
-        blocks = state.func_ir.blocks
-        # Every loop has a jump to a block that is numbered no higher than the block it comes from.
-        heads = {
-            target
-            for label, block in blocks.items()
-            for target in block.terminator.get_targets()
-            if target <= label
-        }
-        for block in (blocks[label] for label in heads):
-            check = block.scope.redefine("$check", block.loc)
-            nothing = block.scope.redefine("$checked", block.loc)
-            block.body[:0] = [
-                ir.Assign(ir.Global("stop_if_asked", stop_if_asked, block.loc), check, block.loc),
-                ir.Assign(ir.Expr.call(check, (), (), block.loc), nothing, block.loc),
-            ]
-        return bool(heads)
-
-
-class StoppableCompiler(compiler.CompilerBase):
-    """numba's usual compiler, as a `pipeline_class` for users' code, whose loops may never end."""
-
-    def define_pipelines(self) -> list[Any]:
-        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
-        passes.add_pass_after(_CheckInLoops, untyped_passes.InlineClosureLikes)
-        passes.finalize()
-        return [passes]
+# The `pipeline_class` for users' code, whose loops may never end.
+StoppableCompiler = numba_internals.calling_in_every_loop(stop_if_asked)
 
 
 def run(call: Callable[[], T], work: progress.Work | None = None) -> T:
-    """Call a kernel in such a way that an interrupt stops it. If it lasts, show its `work`, or else the time."""
+    """Call a kernel in such a way that an interrupt stops it. A long call shows its `work`, or else the time."""
     with progress.shown(work or progress.Work("working")):
         if threading.current_thread() is not threading.main_thread():
             return call()
@@ -128,15 +74,16 @@ def run_all(calls: Sequence[Callable[[], T]], threads: int, name: str = "working
 
 
 def _on_threads(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:
+    """The results of the calls, in order. Each thread takes the next call that is left, while this one waits."""
     results: dict[int, T] = {}
     errors: dict[int, BaseException] = {}
-    left = enumerate(calls)
+    remaining = enumerate(calls)
     finished = [threading.Event() for _ in range(min(threads, len(calls)))]
 
     def work(done: threading.Event) -> None:
         number = -1
         try:
-            for number, call in left:
+            for number, call in remaining:
                 if errors:
                     break
                 results[number] = call()
@@ -153,7 +100,7 @@ def _on_threads(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:
             while not done.wait(0.1):  # a signal that reached another thread is seen on waking
                 pass
     except BaseException as interrupt:
-        errors[-1] = interrupt
+        errors[-1] = interrupt  # so that no thread takes another call
         _stop({worker: done for worker, done in zip(workers, finished, strict=True) if worker.is_alive()})
         raise
     if errors:
@@ -163,7 +110,7 @@ def _on_threads(calls: Sequence[Callable[[], T]], threads: int) -> list[T]:
 
 def _stop(workers: dict[threading.Thread, threading.Event]) -> None:
     """Interrupt threads, whether they are in compiled code or in Python."""
-    _flag[0] = 1
+    stop_flag[0] = 1
     try:
         for worker in workers:
             ctypes.pythonapi.PyThreadState_SetAsyncExc(
@@ -173,4 +120,4 @@ def _stop(workers: dict[threading.Thread, threading.Event]) -> None:
         for done in workers.values():
             done.wait(deadline - time.monotonic())
     finally:
-        _flag[0] = 0
+        stop_flag[0] = 0

@@ -2,6 +2,9 @@
 
 Compiling takes ten seconds or so, and a small run needs less than one without it. A process may spend `budget_s` in
 all on such runs. The one that uses it up is undone and made again compiled, so a study loses no more than that.
+
+Only the cache knows whether a kernel is missing. So `compiled_or_plain` notes the arguments and starts to load the
+kernel. If the cache lacks it, the cache calls `before_compiling`, which looks at those arguments and may end the loading.
 """
 
 import os
@@ -21,6 +24,7 @@ SETTING = "WATTBOOK_WARMUP_S"
 
 
 def _budget_s() -> float:
+    """The budget that the environment sets, by default two seconds."""
     given = os.environ.get(SETTING) or "2"
     if not given.replace(".", "", 1).isdecimal():
         raise InputError(f"{SETTING} must be a number of seconds, zero or more, not {given!r}")
@@ -28,7 +32,7 @@ def _budget_s() -> float:
 
 
 budget_s = _budget_s()  # the CPU seconds that are left
-_wanted_for: ContextVar[tuple | None] = ContextVar("the arguments of the kernel being loaded", default=None)
+_loading_for: ContextVar[tuple | None] = ContextVar("the arguments of the kernel being loaded", default=None)
 _deadline: ContextVar[float | None] = ContextVar("when this thread's plain run must end", default=None)
 
 
@@ -41,18 +45,18 @@ def compiled_or_plain(load: Callable[[], Callable], plain: Callable, arguments: 
 
     The stand-in is given if `load` would have to compile, the `arguments` are small and some budget is left.
     """
-    token = _wanted_for.set(arguments)
+    token = _loading_for.set(arguments)
     try:
         return load()
     except _NotWorthCompiling:
         return partial(_try_plain, cache(load), plain)
     finally:
-        _wanted_for.reset(token)
+        _loading_for.reset(token)
 
 
 def before_compiling() -> None:
     """The cache calls this when it lacks a kernel. It raises if plain Python will do."""
-    arguments = _wanted_for.get()
+    arguments = _loading_for.get()
     if arguments is not None and budget_s > 0 and _suit_plain_python(arguments):
         raise _NotWorthCompiling
 
@@ -70,7 +74,7 @@ def _try_plain(load: Callable[[], Callable], plain: Callable, *arguments: Any) -
     if budget_s <= 0:
         return load()(*arguments)
     began = time.thread_time()
-    arrays = [part for part in _parts(arguments) if isinstance(part, np.ndarray)]
+    arrays = [part for part in _leaves(arguments) if isinstance(part, np.ndarray)]
     saved = [(array, array.copy()) for array in arrays if array.flags.writeable]
     token = _deadline.set(began + budget_s)
     try:
@@ -88,7 +92,7 @@ def _try_plain(load: Callable[[], Callable], plain: Callable, *arguments: Any) -
 
 def _suit_plain_python(arguments: tuple) -> bool:
     """Whether these are numbers and small arrays. float32 is left out, since numba widens it where NumPy does not."""
-    parts = list(_parts(arguments))
+    parts = list(_leaves(arguments))
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
     if not arrays or not all(isinstance(part, np.ndarray | np.number | int | float | None) for part in parts):
         return False
@@ -102,11 +106,11 @@ def _with_quick_fields(value: Any) -> Any:
         items = map(_with_quick_fields, value)
         return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
     if isinstance(value, np.ndarray) and value.dtype.names:
-        return value.view(_quick_type(value.dtype), _Records)
+        return value.view(_quick_type(value.dtype), _QuickArray)
     return value
 
 
-class _Records(np.ndarray):
+class _QuickArray(np.ndarray):
     """An array of records, whose columns are attributes."""
 
     __slots__ = ()
@@ -124,14 +128,14 @@ def _quick_type(dtype: np.dtype) -> np.dtype:
     def field(name: str) -> property:
         return property(itemgetter(name), lambda record, value: record.__setitem__(name, value))
 
-    record = type("Record", (np.void,), {name: field(name) for name in dtype.names or ()})
+    record = type("QuickRecord", (np.void,), {name: field(name) for name in dtype.names or ()})
     return np.dtype((record, dtype))
 
 
-def _parts(value: Any) -> Iterator[Any]:
+def _leaves(value: object) -> Iterator[object]:
     """Everything in a tuple and in the tuples within it."""
     if isinstance(value, tuple):
         for item in value:
-            yield from _parts(item)
+            yield from _leaves(item)
     else:
         yield value

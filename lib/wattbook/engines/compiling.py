@@ -1,4 +1,9 @@
-"""Turning a policy's functions into compiled ones, or into checked Python where numba cannot compile them."""
+"""Turning a policy's functions into compiled ones, or into plain Python where numba cannot compile them.
+
+An engine calls each function with the arguments of its question alone, such as ``(task, servers, state)``. A function
+may have further parameters, which are the policy's settings. So it is wrapped in one that reads the settings from the
+state as the run goes, and trying another value of a setting compiles nothing.
+"""
 
 import inspect
 import logging
@@ -9,16 +14,18 @@ from functools import cache, partial
 from typing import Any
 
 import numba
-from numba.np.unsafe import ndarray
+import numpy as np
 
-from wattbook import calling, inspecting, jit, progress, stopping, warmup
+from wattbook import calling, inspecting, jit, numba_internals, progress, stopping, warmup
 from wattbook.calling import NotCompilable, first_that_compiles, with_helpers
+from wattbook.core.hardware import Record
 from wattbook.engines.record import QUESTIONS, Policy
 from wattbook.errors import PolicyError, line_in, unknown
 from wattbook.jit import inlined, kernel
+from wattbook.numba_internals import Dispatcher, Options, reference_counting
 
 MAX_PARAMETERS = 8  # of a built-in function
-_specialised: dict[tuple, Any] = {}
+_specialised: dict[tuple, Dispatcher] = {}  # engines that were compiled together with a user's policy
 
 
 def check(policy: Policy, fields: Iterable[str], writable: Iterable[str]) -> None:
@@ -46,14 +53,20 @@ def as_python(policy: Policy, question: str) -> Callable:
 
 
 def say_uncompiled(policy: Policy, reason: NotCompilable) -> None:
+    """Warn that a policy runs as plain Python, and say why."""
     logging.getLogger("wattbook").warning(
         "Policy %s runs as plain Python, which is much slower, since %s.", policy.name, reason
     )
 
 
 def blame(policy: Policy, error: Exception, about: str, fields: Iterable[str]) -> PolicyError:
-    """The error for an exception in a policy, with the user's line if it passed through one."""
-    files = [f.__code__.co_filename for f in policy.users_functions() if inspect.isfunction(f)]
+    """The error for an exception in a policy, with the user's line if it passed through one.
+
+    `about` is added to the message, and `fields` are the names to suggest if the policy asked for one that is unknown.
+    """
+    files = [
+        function.__code__.co_filename for function in policy.users_functions() if inspect.isfunction(function)
+    ]
     line = max((line_in(file, error) for file in files), default="")
     missing = re.search(r"'(?:record|recarray|State)' object has no attribute '(\w+)'", str(error))
     if isinstance(error, AttributeError) and missing:
@@ -61,9 +74,9 @@ def blame(policy: Policy, error: Exception, about: str, fields: Iterable[str]) -
     return PolicyError(f"policy {policy.name}{line} raised {type(error).__name__}: {error}{about}")
 
 
-def with_its_line(error: Exception, policy: Policy, question: str, arguments: Iterable[Any]) -> bool:
-    """`calling.with_its_line`, for one of a policy's questions."""
-    return calling.with_its_line(error, lambda: as_python(policy, question)(*arguments))
+def add_traceback(error: Exception, policy: Policy, question: str, arguments: Iterable[Any]) -> bool:
+    """`calling.add_traceback`, for one of a policy's questions."""
+    return calling.add_traceback(error, lambda: as_python(policy, question)(*arguments))
 
 
 def arguments_of(policy: Policy) -> list[list[float]]:
@@ -87,34 +100,36 @@ def built_in(function: Callable, engine: str, question: str) -> Callable:
         return function
 
     # `to_fixed_tuple` is reached through its module: by itself it would put a random number into the cache's key.
-    def of_two(subject: Any, state: Any) -> Any:
-        return function(subject, state, *ndarray.to_fixed_tuple(state.tally[0].arguments[row], count))
+    def of_two(subject: Record, state: Any) -> float:
+        settings = numba_internals.to_fixed_tuple(state.tally[0].arguments[row], count)
+        return function(subject, state, *settings)
 
-    def of_three(subject: Any, servers: Any, state: Any) -> Any:
-        return function(
-            subject, servers, state, *ndarray.to_fixed_tuple(state.tally[0].arguments[row], count)
-        )
+    def of_three(subject: Record, servers: np.recarray, state: Any) -> float:
+        settings = numba_internals.to_fixed_tuple(state.tally[0].arguments[row], count)
+        return function(subject, servers, state, *settings)
 
     with_settings = of_two if len(arguments) == 2 else of_three
     with_settings.__qualname__ = f"{function.__name__}_with_settings"  # names its own file in the cache
     return inlined(with_settings)
 
 
-def users(policy: Policy, question: str, **options: Any) -> Any:
+def users_function(policy: Policy, question: str, options: Options) -> Dispatcher:
     """A user's function as the engine calls it, to be compiled with numba's `options` on first use.
 
-    It reads its settings from ``state.settings`` as the run goes, so that trying another value compiles nothing.
+    It reads its settings from ``state.settings`` as the run goes.
     """
     function = policy.functions[question]
     if not isinstance(function, types.FunctionType):
         raise NotCompilable(f"its {question} is not a plain function")
-    compiled = with_helpers(function, {}, options)
+    compiled = with_helpers(function, options)
     call = _call_with_settings(policy, question)
-    return numba.njit(nogil=True, **options)(eval(call, {"function": compiled})) if call else compiled
+    if not call:
+        return compiled
+    return numba.njit(nogil=True, **options)(eval(call, {"function": compiled}))
 
 
 def key_of(policy: Policy, question: str) -> tuple[str, str]:
-    """What decides the compiled form of a function."""
+    """A key that changes whenever the compiled form of one of the policy's functions would."""
     return inspecting.fingerprint(policy.functions[question]), _call_with_settings(policy, question)
 
 
@@ -127,10 +142,20 @@ def run_with(
     asked: dict[str, tuple],
     work: progress.Work,
 ) -> Any:
-    """Call the deadline or the slot engine as ``run(*functions, arguments)``, compiled if it can be.
+    """Call the deadline or the slot engine as ``run(*functions, arguments)``, and return its result.
 
-    `asked` has, for some questions, arguments on which to repeat an error so as to find its line. `work` reads how far
-    the engine has got.
+    Parameters
+    ----------
+    run, policy, arguments
+        The engine, the policy whose functions it is given, and its other arguments.
+    compiled
+        Whether to compile it, if the policy can be.
+    fields
+        The names that a policy can read, to suggest if it asks for another.
+    asked
+        For some questions, the arguments on which to repeat an error so as to find its line.
+    work
+        It reads how far the engine has got, for the progress bar.
     """
     plain = partial(run, *(as_python(policy, question) for question in QUESTIONS[policy.engine]))
     engine: Callable = plain
@@ -146,14 +171,14 @@ def run_with(
     except (MemoryError, stopping.Stopped):
         raise
     except Exception as error:
-        repeats = (with_its_line(error, policy, question, seen) for question, seen in asked.items())
+        repeats = (add_traceback(error, policy, question, seen) for question, seen in asked.items())
         has_line = not compiled or any(repeats)
         hint = "" if has_line else ". To see the line, pass compiled=False"
         raise blame(policy, error, hint, fields) from error
 
 
 def call_engine(call: Callable[[], Any], compiled: bool, work: progress.Work) -> Any:
-    """Run an engine, and show its work if it lasts. Plain Python stays in this thread, where a debugger finds it."""
+    """Run an engine, with a progress bar if it is slow. Plain Python stays in this thread, where a debugger finds it."""
     if compiled:
         return stopping.run(call, work)
     with progress.shown(work):
@@ -162,7 +187,9 @@ def call_engine(call: Callable[[], Any], compiled: bool, work: progress.Work) ->
 
 def warmed_up(policy: Policy, load: Callable[[], Callable], plain: Callable, arguments: tuple) -> Callable:
     """`warmup.compiled_or_plain` for an engine. A user's function may act otherwise uncompiled, so it is compiled."""
-    return load() if policy.users_functions() else warmup.compiled_or_plain(load, plain, arguments)
+    if policy.users_functions():
+        return load()
+    return warmup.compiled_or_plain(load, plain, arguments)
 
 
 def _specialise(run: Callable, policy: Policy, arguments: tuple) -> Callable[[tuple], Any]:
@@ -174,41 +201,45 @@ def _specialise(run: Callable, policy: Policy, arguments: tuple) -> Callable[[tu
     questions = list(QUESTIONS[policy.engine])
     if not policy.users_functions():
         ours = tuple(built_in(policy.functions[question], policy.engine, question) for question in questions)
-        return _kept_on_disk(run, ours).compile((numba.typeof(arguments),))
+        return numba_internals.compile_for(_kept_on_disk(run, ours), (numba.typeof(arguments),))
 
-    def build(**options: Any) -> Any:
-        functions = [
-            built_in(policy.functions[question], policy.engine, question)
-            if inspecting.is_built_in(policy.functions[question])
-            else users(policy, question, forceinline=True, **options)
-            for question in questions
-        ]
-        joined = numba.njit(nogil=True, error_model="numpy", _nrt=False)(_joined(run, *functions))
-        joined.compile((numba.typeof(arguments),))
-        return joined
+    def answer_to(question: str, options: Options) -> Callable:
+        function = policy.functions[question]
+        if inspecting.is_built_in(function):
+            return built_in(function, policy.engine, question)
+        return users_function(policy, question, options | {"forceinline": True})
 
-    key = run, *(key_of(policy, question) for question in questions)
+    def build(options: Options) -> Dispatcher:
+        joined = _joined(run, *(answer_to(question, options) for question in questions))
+        engine = numba.njit(nogil=True, error_model="numpy", **reference_counting(False))(joined)
+        numba_internals.compile_for(engine, (numba.typeof(arguments),))
+        return engine
+
+    key = (run, *(key_of(policy, question) for question in questions))
     if key not in _specialised:
         _specialised[key] = first_that_compiles(build)
     return _specialised[key]
 
 
 @cache
-def _kept_on_disk(run: Callable, functions: tuple[Callable, ...]) -> Any:
+def _kept_on_disk(run: Callable, functions: tuple[Callable, ...]) -> Dispatcher:
     joined = _joined(run, *functions)
     joined.__qualname__ = "_".join(function.__qualname__ for function in functions)
-    return kernel(joined, _nrt=False)
+    return kernel(joined, counts_references=False)
 
 
-def _joined(run: Callable, first: Callable, second: Callable, third: Any = None) -> Callable:
-    """numba takes the functions in a closure as constants, and so can inline them."""
+def _joined(run: Callable, first: Callable, second: Callable, third: Callable | None = None) -> Callable:
+    """The engine with its policy's functions filled in. numba takes those in a closure as constants, and can inline them."""
     if third is None:
         return lambda arguments: run(first, second, arguments)
     return lambda arguments: run(first, second, third, arguments)
 
 
 def _call_with_settings(policy: Policy, question: str) -> str:
-    """The source of a function that hands a user's its settings, or nothing if it has no parameters for them."""
+    """The source of a wrapper that passes a user's function its settings, or "" if it takes none.
+
+    For example, ``lambda task, state: function(task, state, margin=float(state.settings[0]))``.
+    """
     parameters = policy.parameters(question)
     if not parameters:
         return ""

@@ -285,7 +285,7 @@ def _waking_j(last_needed: float, now: float, curve: _Curve) -> float:
     return min(curve.switch_j, curve.toll_w * max(now - last_needed, 0.0))
 
 
-@partial(kernel, _nrt=False)
+@partial(kernel, counts_references=False)
 def _sweep(
     changes: Timeline,
     demand: np.ndarray,

@@ -267,7 +267,7 @@ def _update_power(server: Record, site: _Site, plant: Plant) -> None:
     module.cooling_w = cooling_w
 
 
-@partial(kernel, _nrt=False)
+@partial(kernel, counts_references=False)
 def _sweep(
     changes: Timeline,
     placed: np.ndarray,

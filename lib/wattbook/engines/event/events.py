@@ -236,7 +236,7 @@ class Simulation:
             raise
         except Exception as error:
             if self.compiled:
-                compiling.with_its_line(error, self.policy, self._question(), self._asked())
+                compiling.add_traceback(error, self.policy, self._question(), self._asked())
             fields = [*interface.FIELDS, *interface.State._fields]
             raise compiling.blame(self.policy, error, f" ({self._subject()})", fields) from error
 

@@ -22,9 +22,9 @@ from wattbook.engines.event.indexes import ASLEEP, AWAKE, BY_EFFICIENCY, BY_NUMB
 from wattbook.engines.event.sorting import ALL_AWAKE, WITH_LABEL
 from wattbook.engines.event.views import SERVER, TASK, TICK
 from wattbook.engines.record import NOTES
-from wattbook.engines.references import by_reference
 from wattbook.forecast.signals import NO_SIGNAL
 from wattbook.jit import inlined, inlined_array, jitable
+from wattbook.numba_internals import by_reference
 
 NO_ANSWER = -(2**40)  # stands for None from `choose`
 DOUBT = 100  # see `estimate_error`

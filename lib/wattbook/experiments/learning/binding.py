@@ -19,5 +19,4 @@ def call(function: Callable, *arguments: Any) -> Any:
 
 def _entry(function: Callable, arguments: tuple) -> Callable:
     kinds = tuple(map(numba.typeof, arguments))
-    (overload,) = calling.kept_on_disk(function, kinds).overloads.values()
-    return overload.entry_point
+    return calling.entry_point(function, kinds)
