@@ -136,6 +136,5 @@ def test_best_fit_as_a_beginner_writes_it(choose, caplog):
     ("view", "kind"), [(wb.Task, views.TASK), (wb.Server, views.SERVER), (wb.Tick, views.TICK)]
 )
 def test_help_describes_the_fields_that_there_are(view, kind):
-    headings = re.findall(r"^[a-z_, ]+$", inspect.getdoc(view), re.M)
-    described = set(", ".join(headings).split(", "))
+    described = set(re.findall(r"^([a-z_]+) : ", inspect.getdoc(view), re.M))
     assert set(view.__annotations__) <= described <= set(kind.names)

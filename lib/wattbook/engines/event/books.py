@@ -10,16 +10,34 @@ from wattbook.engines.event import heap
 from wattbook.engines.event.heap import Heap
 from wattbook.engines.event.views import TASK
 
-# What asking a policy can come to. Any status but the first two stops the engine.
-CHOSEN, WAITS, DONE, PAUSED, FULL, OUT_OF_NEWS = range(6)
-NO_SUCH_SERVER, DOES_NOT_FIT, NO_NUMBER, STALLED, HELD_FOR_EVER = range(6, 11)
-CHOOSE, WHEN, HOW_FAST, HOW_MANY = range(4)
-ALL, WITHOUT_GPUS = range(2)
+# The statuses that the engine's functions return. Any above `WAITS` stops the engine.
+CHOSEN = 0  # the policy gave an answer that can be acted on
+WAITS = 1  # the task on offer has to wait
+DONE = 2
+PAUSED = 3  # at a tick, as `Simulation.advance` asked
+FULL = 4  # `Fleet.stints` needs more rows
+OUT_OF_NEWS = 5  # the series must be forecast for a later period
+# These are the policy's mistakes.
+NO_SUCH_SERVER = 6
+DOES_NOT_FIT = 7
+NO_NUMBER = 8
+STALLED = 9  # tasks are waiting, and nothing more will happen
+HELD_FOR_EVER = 10
 
-# Counts of the tasks `released` and `joined` to the queue, of the `rows` placed, of the plan's `steps` taken and of the
-# servers `planned`. `asking` is the question in hand, and `server` the one that it is about.
+CHOOSE, WHEN, HOW_FAST, HOW_MANY = range(4)  # the questions, in the order of `record.QUESTIONS`
+ALL, WITHOUT_GPUS = range(2)  # see `Books.may_use`
+
 PROGRESS = record_type(
-    {}, [(name, "i8") for name in ("released", "joined", "rows", "steps", "planned", "asking", "server")]
+    {},
+    [
+        ("released", "i8"),  # the tasks of `Tasks.arrivals` that have arrived
+        ("joined", "i8"),  # the tasks that have come to the queue, even if they started at once
+        ("rows", "i8"),  # the placements made
+        ("steps", "i8"),  # the steps of the plan that have been taken
+        ("planned", "i8"),  # the servers that the plan or `how_many` keeps awake
+        ("asking", "i8"),  # the question in hand, for the message if the policy fails
+        ("server", "i8"),  # the server that `how_fast` is being asked about
+    ],
 )
 
 
@@ -44,23 +62,25 @@ class Tasks(NamedTuple):
 
 
 class Books(NamedTuple):
-    """What a run writes. `offer[0]` is the task that the policy sees, and `chosen` has a server for each of its parts.
+    """What a run writes."""
 
-    ``may_use[partition, ALL]`` says which pools a partition has, and ``may_use[partition, WITHOUT_GPUS]`` which of them
-    have no GPUs. `task` to `speed` are the placements. `speed` is empty where every task runs at speed 1.
-    """
-
-    offer: np.recarray
-    progress: np.recarray
-    chosen: np.ndarray
+    offer: np.recarray  # one record: the task on offer, as the policy sees it
+    progress: np.recarray  # one record of `PROGRESS`
+    chosen: np.ndarray  # the server that the policy chose for each part of the task on offer
+    # ``may_use[partition, ALL, pool]`` says whether a partition has a pool, and ``may_use[partition, WITHOUT_GPUS, pool]``
+    # whether it has it and the pool has no GPUs.
     may_use: np.ndarray
-    running: Heap
-    queue: Heap
+    running: (
+        Heap  # the events to come, by time: a placement's row for its end, and ``~s`` for the end of a boot
+    )
+    queue: Heap  # the waiting tasks, by rank
+    # The placements, by row. `speed` is empty where every task runs at speed 1.
     task: np.ndarray
     server: np.ndarray
     start: np.ndarray
     end: np.ndarray
     speed: np.ndarray
+    # What became of each task, by number.
     outcome: np.ndarray
     wait: np.ndarray
 
@@ -69,11 +89,11 @@ def open_books(
     tasks: Tasks, may_use: np.ndarray, rows: int, servers: int, boots: int, keeps_speeds: bool
 ) -> Books:
     """Books in which every task is rejected until it starts, except those of no duration, which are done."""
-    instant = tasks.duration == 0
-    outcome = np.full(len(instant), REJECTED, np.int8)
-    outcome[instant] = COMPLETED
-    wait = np.full(len(instant), np.nan)
-    wait[instant] = 0.0
+    takes_no_time = tasks.duration == 0
+    outcome = np.full(len(takes_no_time), REJECTED, np.int8)
+    outcome[takes_no_time] = COMPLETED
+    wait = np.full(len(takes_no_time), np.nan)
+    wait[takes_no_time] = 0.0
     offer = np.zeros(1, TASK)
     offer["may_use"] = True
     return Books(

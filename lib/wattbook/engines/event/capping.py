@@ -1,4 +1,8 @@
-"""A cap on the site's power. A start that would take servers and cooling over it waits, and nothing else is changed."""
+"""A cap on the site's power.
+
+A task whose start would take servers and cooling over the cap waits. Running tasks are never slowed or stopped. The cap
+and the weather, which changes what cooling draws, are merged into one series of *steps* within which both are constant.
+"""
 
 from typing import NamedTuple
 
@@ -24,39 +28,45 @@ from wattbook.errors import InputError
 from wattbook.jit import inlined
 from wattbook.power import Numbers
 
-ROUNDING = 1 + 1e-9
-NOBODY = -1
-# The step in force, and the last task that the cap held when the queue was last served.
-NOW = record_type({"step": int, "held": int})
+SLACK = 1 + 1e-9  # power may be above the cap by this factor, which allows for rounding
+NOBODY = -1  # no task
+CURRENT = record_type(
+    {
+        "step": int,  # the step in force
+        "stopped": int,  # the last task that the cap kept from starting when the queue was last served, or `NOBODY`
+    }
+)
+# What the start of the task on offer would add to one cooling module, and whether it has a part there.
 RISE = record_type({"watts": float, "is_used": bool})
 
 
 class Cap(NamedTuple):
-    """``watts[i]`` and the plant of step i hold from ``times[i]``. All are empty where there is no cap.
+    """The cap in steps. The first four fields are empty where there is no cap."""
 
-    ``may_ease[i]`` says whether a later step could allow more. `rises` is room to add up a start's watts by module.
-    """
-
-    times: np.ndarray
-    watts: np.ndarray
-    plants: Plants
-    may_ease: np.ndarray
-    now: np.recarray
-    rises: np.recarray
+    times: np.ndarray  # when each step begins
+    watts: np.ndarray  # the cap in each step
+    plants: Plants  # the cooling in each step, if there is weather
+    may_ease: np.ndarray  # for each step, whether a later one could allow more
+    now: np.recarray  # one record of `CURRENT`
+    rises: np.recarray  # a `RISE` for each module
 
 
 def prepare(
     cap_w: float | pd.Series | None, weather: pd.Series | None, cluster: Cluster, origin: float
 ) -> Cap:
     """The cap, a number or a series of watts or None, in steps that also follow the weather."""
-    now = np.array([(0, NOBODY)], NOW).view(np.recarray)
+    now = np.array([(0, NOBODY)], CURRENT).view(np.recarray)
     rises = np.zeros(cluster.modules, RISE).view(np.recarray)
     if cap_w is None:
         return Cap(np.zeros(0), np.zeros(0), NO_PLANTS, np.zeros(0, bool), now, rises)
     if not isinstance(cap_w, pd.Series):  # the last value of a series holds for ever
         cap_w = pd.Series(float(cap_w), [origin - 2, origin - 1])
-    given = [series.steps(values) for values in (cap_w, weather) if values is not None]
-    times = np.unique(np.concatenate([[origin], *(edges[:-1].clip(origin) for edges, _ in given)]))
+    changes = [np.array([origin])]
+    for given in (cap_w, weather):
+        if given is not None:
+            edges, _ = series.steps(given)
+            changes.append(edges[:-1].clip(origin))
+    times = np.unique(np.concatenate(changes))
     watts = _values_at(times, cap_w)
     may_ease = _rises_later(watts)
     plants = NO_PLANTS
@@ -68,13 +78,17 @@ def prepare(
 
 
 def _values_at(times: np.ndarray, given: pd.Series) -> np.ndarray:
-    """A gap, or a time beyond the series, gets the nearest value. It is refused once the run is known to meet it."""
+    """The values of a series at these times.
+
+    A gap, or a time beyond the series, gets the nearest value. The run is refused later, if it turns out to meet one.
+    """
     edges, values = series.steps(given)
     step = (np.searchsorted(edges[:-1], times, "right") - 1).clip(0)
     return pd.Series(values).ffill().bfill().to_numpy()[step]
 
 
 def _rises_later(values: np.ndarray) -> np.ndarray:
+    """For each value, whether a later one is higher."""
     return np.maximum.accumulate(values[::-1])[::-1] > values
 
 
@@ -88,24 +102,8 @@ def could_start(
     servers, _, plant, modules = cluster.hardware()
     kinds = one_of_each_kind(servers)
     resting_w = kinds.idle_w + gpus_w(kinds, 0.0) if always_awake else kinds.sleep_w
-    requests = tasks.requests
-    gpus = requests[:, GPUS] if requests.shape[1] > GPUS else np.zeros(len(requests))
-    least_rise_w = np.full(len(requests), np.inf)
-    for number, kind in enumerate(cluster.servers):
-        record = kinds[number]
-        core_load = gpu_load = np.ones(len(requests))
-        if slows:
-            without, holding = (kind.levels_for(holds) for holds in (False, True))
-            core_load = np.where(gpus > 0, holding.core_loads[0], without.core_loads[0])
-            gpu_load = holding.gpu_loads[0]
-        utilisation = np.minimum(requests[:, CORES] * core_load / kind.cpus, 1)
-        rise_w = kind.power_w(utilisation) + gpus_w(record, gpus * gpu_load) - resting_w[number]
-        holds = (requests <= [record[r] for r in range(requests.shape[1])]).all(axis=1)
-        np.minimum(
-            least_rise_w, rise_w, out=least_rise_w, where=holds & may_use[tasks.partition, record.pool]
-        )
-
-    if len(cap.plants.cop):
+    least_rise_w = _least_rise_w(tasks, may_use, cluster, resting_w, slows)
+    if len(cap.plants.cop):  # take the weather at its best
         plant = plant._replace(model=cap.plants.model.max(), cop=cap.plants.cop.max())
 
     def with_cooling(heat_w: Numbers) -> Numbers:
@@ -118,23 +116,50 @@ def could_start(
             f"power_cap_w is at most {highest_w:,.0f} W, but the site draws {with_cooling(at_rest_w):,.0f} W at rest"
         )
     alone_w = at_rest_w + np.nan_to_num(least_rise_w, posinf=0) * tasks.parts
-    return with_cooling(alone_w) <= highest_w * ROUNDING
+    return with_cooling(alone_w) <= highest_w * SLACK
+
+
+def _least_rise_w(
+    tasks: Tasks, may_use: np.ndarray, cluster: Cluster, resting_w: np.ndarray, slows: bool
+) -> np.ndarray:
+    """For each task, the fewest watts that one part adds to a resting server of any kind that can hold it, or inf."""
+    kinds = one_of_each_kind(cluster.hardware().servers)
+    requests = tasks.requests
+    gpus = requests[:, GPUS] if requests.shape[1] > GPUS else np.zeros(len(requests))
+    least_w = np.full(len(requests), np.inf)
+    for number, kind in enumerate(cluster.servers):
+        server = kinds[number]
+        core_load: Numbers = 1.0
+        gpu_load: Numbers = 1.0
+        if slows:
+            without_gpus = kind.levels_for(False)
+            with_gpus = kind.levels_for(True)
+            core_load = np.where(gpus > 0, with_gpus.core_loads[0], without_gpus.core_loads[0])
+            gpu_load = with_gpus.gpu_loads[0]
+        utilisation = np.minimum(requests[:, CORES] * core_load / kind.cpus, 1)
+        rise_w = kind.power_w(utilisation) + gpus_w(server, gpus * gpu_load) - resting_w[number]
+        capacity = [server[r] for r in range(requests.shape[1])]
+        can_hold = (requests <= capacity).all(axis=1) & may_use[tasks.partition, server.pool]
+        np.minimum(least_w, rise_w, out=least_w, where=can_hold)
+    return least_w
 
 
 @inlined
 def is_capped(cap: Cap) -> bool:
+    """Whether the run has a cap."""
     return len(cap.times) > 0
 
 
 @inlined
 def next_change(cap: Cap) -> float:
-    """When the next step of the cap or the weather begins."""
+    """When the next step of the cap or the weather begins, or inf."""
     step = cap.now[0].step + 1
     return cap.times[step] if step < len(cap.times) else np.inf
 
 
 @inlined
 def add_rise(cap: Cap, module: int, watts: float) -> None:
+    """Note that a part of the task on offer would add so many watts to a module."""
     cap.rises[module].watts += watts
     cap.rises[module].is_used = True
 
@@ -153,4 +178,4 @@ def allows_the_rise(cap: Cap, state: State) -> bool:
             site_w += plant.air_handler_w
         rise.watts = 0.0
         rise.is_used = False
-    return site_w <= cap.watts[step] * ROUNDING
+    return site_w <= cap.watts[step] * SLACK

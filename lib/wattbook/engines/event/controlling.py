@@ -1,4 +1,8 @@
-"""Asking `when`, `how_fast` and `how_many`. A policy that answers only `choose` runs without any of this."""
+"""Asking `when`, `how_fast` and `how_many`, and telling the policy the news of its series.
+
+`Control` holds what these need, and the cap on power too. A run that needs none of them has no `Control`, and its
+engine is compiled without this code.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -25,7 +29,7 @@ from wattbook.engines.event.books import (
     Tasks,
 )
 from wattbook.engines.event.capping import Cap
-from wattbook.engines.event.fleet import Fleet, follow
+from wattbook.engines.event.fleet import Fleet, follow_plan
 from wattbook.engines.event.heap import Heap
 from wattbook.engines.event.interface import State
 from wattbook.engines.event.views import TICK
@@ -33,44 +37,45 @@ from wattbook.forecast.signals import NO_NEWS, publish
 from wattbook.jit import inlined, jitable
 
 MAX_ASKS = 100_000  # of `when` about one task that has no limit: over two months, once a minute
-# How long `how_many` may leave tasks waiting while nothing runs and nothing more will come.
+# How long `how_many` may leave tasks waiting while nothing runs and nothing more will come. Both must have passed.
 PATIENCE_S = 7 * 86400.0
-# `last_busy` is the latest tick at which a task was running or still to come, and `told` counts the news published.
-# The news has been prepared up to `news_until`.
+PATIENCE_TICKS = 100
 TIMER = record_type(
-    {"next_tick": float, "pause_at": float, "last_busy": float, "news_until": float, "told": int}
+    {
+        "next_tick": float,  # when `how_many` is next asked, or inf
+        "pause_at": float,  # the engine pauses at the first tick from this time on
+        "last_busy": float,  # the latest tick at which a task was running or still to come
+        "news_until": float,  # the time up to which `Control.news` has been prepared
+        "told": int,  # how many of its items have been published
+    }
 )
 # A speed, and what a core and a GPU draw above idle at it, all relative to the top.
 LEVEL = record_type({"speed": float, "core_load": float, "gpu_load": float})
 
 
 class Control(NamedTuple):
-    """The books of the three further questions.
+    """The state of a run beyond its placements."""
 
-    `held` has the tasks that wait outside the queue, by time, and `due` those to ask about now, by number.
-    ``levels[kind, holds_gpus]`` are those of a task on a kind of server, and `chosen_level` has one for each part of the
-    task on offer.
-    `bookings` has each task's entry in the calendar, if one is kept.
-    """
-
-    tick: np.recarray
-    timer: np.recarray
-    news: np.recarray
-    held: Heap
-    due: Heap
-    asked: np.ndarray
-    bookings: np.recarray
-    levels: np.ndarray
-    speeds: np.ndarray  # of the levels, as plain arrays to search
-    chosen_level: np.ndarray
-    relief: np.ndarray  # of each placement's cores and GPUs, as in `views.SERVER`
+    tick: np.recarray  # one record: what `how_many` is told
+    timer: np.recarray  # one record of `TIMER`
+    news: np.recarray  # the readings and forecasts of the series, in order of when they become known
+    held: Heap  # the tasks that `when` is holding, by the time at which to ask again
+    due: Heap  # the tasks to ask `when` about at this instant, by number
+    asked: np.ndarray  # for each task, how often `when` has been asked
+    bookings: np.recarray  # each task's entry in the calendar; empty if none is kept
+    levels: (
+        np.ndarray
+    )  # ``levels[kind, holds_gpus]`` has each `LEVEL` that a task can have on a kind of server
+    speeds: np.ndarray  # the speeds of those levels, as plain arrays to search
+    chosen_level: np.ndarray  # for each part of the task on offer
+    relief: np.ndarray  # what each placement adds to its server's `relief` and `gpu_relief`; see `views`
     cap: Cap
 
 
 def prepare(
     cluster: Cluster, tasks: int, rows: int, origin: float, control_s: float, keeps_calendar: bool, cap: Cap
 ) -> Control:
-    """`control_s` is the time between ticks, or inf for none."""
+    """The state before the first event, for so many tasks and placements. `control_s` is the time between ticks, or inf."""
     levels = _levels(cluster)
     tick = np.zeros(1, TICK).view(np.recarray)
     tick.step_s = control_s
@@ -93,14 +98,11 @@ def prepare(
 
 def _levels(cluster: Cluster) -> np.ndarray:
     """A table of `LEVEL` by kind of server, by whether the task holds GPUs, and by level. Short rows repeat the top."""
-    adjustable = {
-        number: kind for number, kind in enumerate(cluster.servers) if kind.has_levels or kind.gpu_levels
-    }
-    found = {
-        (number, holds): kind.levels_for(bool(holds))
-        for number, kind in adjustable.items()
-        for holds in (0, 1)
-    }
+    found = {}
+    for number, kind in enumerate(cluster.servers):
+        if kind.has_levels or kind.gpu_levels:
+            found[number, 0] = kind.levels_for(False)
+            found[number, 1] = kind.levels_for(True)
     most = max((len(own.speeds) for own in found.values()), default=1)
     levels = np.ones((len(cluster.servers), 2, most), LEVEL)
     for place, own in found.items():
@@ -115,11 +117,12 @@ def _levels(cluster: Cluster) -> np.ndarray:
 def level_of(part: int, control: Control, fleet: Fleet, books: Books) -> Record:
     """The level that was chosen for a part of the task on offer."""
     kind = fleet.servers[books.chosen[part]].kind
-    return control.levels[kind, int(books.offer[0].gpus > 0), control.chosen_level[part]]
+    holds_gpus = int(books.offer[0].gpus > 0)
+    return control.levels[kind, holds_gpus, control.chosen_level[part]]
 
 
 @inlined
-def tell_news(now: float, control: Control, state: State) -> None:
+def publish_news(now: float, control: Control, state: State) -> None:
     """Let the policy know the readings and forecasts that have come out by now."""
     timer = control.timer[0]
     while timer.told < len(control.news) and control.news[timer.told].time <= now:
@@ -139,12 +142,13 @@ def rebook(t: int, start: float, end: float, control: Control, state: State) -> 
 
 @inlined
 def _book(task: Record, start: float, control: Control, state: State) -> None:
+    """Enter a task in the calendar, if one is kept."""
     if len(control.bookings):
         booking.book(control.bookings[task.number], task, start, state)
 
 
 @inlined
-def gather(now: float, tasks: Tasks, control: Control, books: Books) -> None:
+def gather_due(now: float, tasks: Tasks, control: Control, books: Books) -> None:
     """Make due the tasks that are released now, and those that were held until now."""
     progress = books.progress[0]
     while progress.released < len(tasks.release) and tasks.release[progress.released] <= now:
@@ -158,7 +162,10 @@ def gather(now: float, tasks: Tasks, control: Control, books: Books) -> None:
 
 @inlined
 def ask_when(when: Callable, control: Control, state: State, books: Books) -> int:
-    """`CHOSEN` if the task on offer joins the queue now, or `WAITS` if it is held."""
+    """Ask `when` about the task on offer.
+
+    Returns `CHOSEN` if it joins the queue now, `WAITS` if it is held, or else the policy's mistake.
+    """
     offer = books.offer[0]
     rebook(offer.number, 0.0, 0.0, control, state)
     if offer.now < offer.latest:
@@ -188,7 +195,7 @@ def ask_when(when: Callable, control: Control, state: State, books: Books) -> in
 
 @inlined
 def ask_how_fast(how_fast: Callable, control: Control, fleet: Fleet, books: Books) -> int:
-    """Find a level for each part of the task on offer, on the servers that were chosen."""
+    """Ask `how_fast` for each part of the task on offer, and note its level. Returns `CHOSEN` or a mistake."""
     offer = books.offer[0]
     progress = books.progress[0]
     progress.asking = HOW_FAST
@@ -198,7 +205,8 @@ def ask_how_fast(how_fast: Callable, control: Control, fleet: Fleet, books: Book
         speed = how_fast(offer, server, fleet.state)
         if np.isnan(speed):
             return NO_NUMBER
-        speeds = control.speeds[server.kind, int(offer.gpus > 0)]
+        holds_gpus = int(offer.gpus > 0)
+        speeds = control.speeds[server.kind, holds_gpus]
         control.chosen_level[part] = dvs.lowest_level(min(speed, 1.0), speeds)
     progress.asking = CHOOSE
     return CHOSEN
@@ -208,9 +216,10 @@ def ask_how_fast(how_fast: Callable, control: Control, fleet: Fleet, books: Book
 def ask_how_many(
     how_many: Callable, now: float, has_work: bool, control: Control, fleet: Fleet, books: Books
 ) -> int:
-    """Take a tick. Nothing has changed if this returns `PAUSED` or `FULL`, so the engine can take it again.
+    """Ask `how_many` at a tick, and wake or close servers to match its answer.
 
-    `has_work` is whether any task is running or still to come.
+    `has_work` is whether any task is running or still to come. Nothing has changed if this returns `PAUSED` or `FULL`,
+    so the engine can come back to the same tick.
     """
     tick = control.tick[0]
     timer = control.timer[0]
@@ -222,7 +231,7 @@ def ask_how_many(
         return FULL
     if has_work:
         timer.last_busy = now
-    if tick.waiting and now - timer.last_busy > max(PATIENCE_S, 100 * tick.step_s):
+    if tick.waiting and now - timer.last_busy > max(PATIENCE_S, PATIENCE_TICKS * tick.step_s):
         progress.asking = HOW_MANY
         return STALLED
 
@@ -233,22 +242,26 @@ def ask_how_many(
     progress.asking = CHOOSE
     count = int(np.ceil(min(max(answer, 0.0), len(fleet.servers)) - 1e-9))
     since = now if tick.number else -np.inf  # the first answer holds from the outset, as a first pattern does
-    follow(fleet, progress.planned, count, since, books.running)
-    progress.planned = tick.wanted = count
+    follow_plan(fleet, progress.planned, count, since, books.running)
+    progress.planned = count
+    tick.wanted = count
 
     tick.number += 1
-    tick.arrivals = tick.rejected = 0
-    tick.arrived_cores = tick.arrived_work = 0.0
+    tick.arrivals = 0
+    tick.rejected = 0
+    tick.arrived_cores = 0.0
+    tick.arrived_work = 0.0
     timer.next_tick = fleet.state.origin + tick.number * tick.step_s
     return CHOSEN
 
 
 @inlined
 def _measure(now: float, control: Control, state: State, books: Books) -> None:
+    """Fill in the fields of the tick that describe the present moment."""
     tick = control.tick[0]
     tick.now = now
     tick.waiting = heap.size(books.queue)
-    tick.capped = tick.waiting > 0 and control.cap.now[0].held == heap.least(books.queue)
+    tick.capped = tick.waiting > 0 and control.cap.now[0].stopped == heap.least(books.queue)
     tick.held = heap.size(control.held)
     tick.awake = state.tally[0].awake
     if not tick.waiting:

@@ -1,7 +1,10 @@
 """The running tasks of each server, in the order in which they are expected to end.
 
-Each server has a ring of its placements, with a link of its own between the last and the first. A placement is only
-filed once a reservation needs it, so a run in which nothing waits pays next to nothing.
+A reservation needs to know how much of a server will be free at a later time, going by estimates. So each server has
+a circular, doubly linked list of its placements, sorted by expected end. One more link, the sentinel, closes the circle:
+its `later` is the first placement to end, and its `earlier` is the last.
+
+A placement is only added once a reservation needs it, so a run in which nothing waits pays next to nothing.
 """
 
 from typing import NamedTuple
@@ -15,42 +18,51 @@ from wattbook.engines.event.room import BLOCK
 from wattbook.jit import inlined
 
 LINK = np.dtype(
-    [("end", "f8"), ("earlier", "u4"), ("later", "u4"), ("task", "u4"), ("is_over", "?")], align=True
+    [
+        ("end", "f8"),  # when the placement is expected to end; inf in a sentinel
+        ("earlier", "u4"),  # the links before and after it
+        ("later", "u4"),
+        ("task", "u4"),
+        ("is_over", "?"),  # whether it has ended, perhaps before it was added
+    ],
+    align=True,
 )
 
 
 class Endings(NamedTuple):
-    """`links` has one for each server, and then one for each placement, of which ``filed[0]`` have been looked at.
+    """The lists of all servers."""
 
-    ``first_end[s]`` is when the first of the tasks of server s is expected to end, or inf. Nothing is expected to
-    end in a block of servers before ``floors[block]``.
-    """
-
-    links: np.recarray
-    first_end: np.ndarray
-    floors: np.ndarray
-    filed: np.ndarray
+    links: np.recarray  # link s is the sentinel of server s; a link for each placement follows the sentinels
+    first_end: np.ndarray  # for each server, when the first of its tasks is expected to end, or inf
+    floors: np.ndarray  # for each block of servers, a lower bound on their `first_end`
+    rows_seen: np.ndarray  # ``rows_seen[0]`` placements have been through `add_new`
 
 
 def prepare(servers: int, rows: int) -> Endings:
+    """Empty lists for so many servers, with links for so many placements."""
     links = np.zeros(servers + rows, LINK)
     links["end"][:servers] = np.inf
     links["earlier"][:servers] = np.arange(servers)
     links["later"][:servers] = np.arange(servers)
-    floors = np.full(servers // BLOCK + 1, np.inf)
-    return Endings(links.view(np.recarray), np.full(servers, np.inf), floors, np.zeros(1, np.int64))
+    return Endings(
+        links=links.view(np.recarray),
+        first_end=np.full(servers, np.inf),
+        floors=np.full(servers // BLOCK + 1, np.inf),
+        rows_seen=np.zeros(1, np.int64),
+    )
 
 
 @inlined
 def link_of(row: int, endings: Endings) -> int:
+    """The number of the link for the placement in this row."""
     return len(endings.first_end) + row
 
 
 @inlined
-def file_new(tasks: Tasks, books: Books, endings: Endings) -> None:
-    """File the placements that were made since the last call, and are still running."""
+def add_new(tasks: Tasks, books: Books, endings: Endings) -> None:
+    """Add the placements that were made since the last call, and are still running."""
     links = endings.links
-    for row in range(endings.filed[0], books.progress[0].rows):
+    for row in range(endings.rows_seen[0], books.progress[0].rows):
         new = link_of(row, endings)
         link = links[new]
         if link.is_over:
@@ -60,6 +72,8 @@ def file_new(tasks: Tasks, books: Books, endings: Endings) -> None:
         speed = books.speed[row] if len(books.speed) else 1.0
         link.task = t
         link.end = books.start[row] + min(tasks.estimate[t] / speed, tasks.timeout[t])
+
+        # Search from the back, since a new task tends to end late.
         earlier = links[s].earlier
         while earlier != s and links[earlier].end > link.end:
             earlier = links[earlier].earlier
@@ -69,7 +83,7 @@ def file_new(tasks: Tasks, books: Books, endings: Endings) -> None:
         links[link.later].earlier = new
         endings.first_end[s] = min(endings.first_end[s], link.end)
         endings.floors[s // BLOCK] = min(endings.floors[s // BLOCK], link.end)
-    endings.filed[0] = books.progress[0].rows
+    endings.rows_seen[0] = books.progress[0].rows
 
 
 @inlined
@@ -78,7 +92,7 @@ def remove(row: int, s: int, endings: Endings) -> None:
     links = endings.links
     link = links[link_of(row, endings)]
     link.is_over = True
-    if row < endings.filed[0]:
+    if row < endings.rows_seen[0]:
         links[link.earlier].later = link.later
         links[link.later].earlier = link.earlier
         if link.earlier == s:
@@ -86,10 +100,11 @@ def remove(row: int, s: int, endings: Endings) -> None:
 
 
 @inlined
-def left_after(time: float, s: int, left: np.ndarray, requests: np.ndarray, endings: Endings) -> float:
-    """Take from `left` what the tasks of server s hold after this time, starting with the last to end.
+def subtract_running(time: float, s: int, left: np.ndarray, requests: np.ndarray, endings: Endings) -> float:
+    """Subtract from `left`, in place, what the tasks of server s will still hold after `time`.
 
-    At the first task that there is not enough left for, this stops and returns its end. Otherwise it returns -inf.
+    It goes back in time from the last task to end. If a task needs more than is left, it stops and returns that task's
+    end, which is the earliest time from which the remaining tasks fit into `left`. Otherwise it returns -inf.
     """
     place = endings.links[s].earlier
     while place != s and endings.links[place].end > time:

@@ -1,7 +1,12 @@
 """The event engine: one loop over the instants at which something happens.
 
-At one instant, tasks finish and servers come up first. Then news is told, the plan or `how_many` is followed, the queue
-is served, and the newcomers are taken. Servers go to sleep last.
+What happens at the same instant is taken in this order:
+
+1. Tasks finish, and servers that have booted are opened.
+2. The plan of awake servers is followed. The policy gets the news of its series, and `how_many` is asked.
+3. The queue is served from its head, and then the tasks that arrive.
+4. Under EASY, the tasks behind a head that has to wait are tried.
+5. Servers whose idle time has run out go to sleep. The loop does this at the start of its next turn.
 """
 
 from collections.abc import Callable
@@ -14,10 +19,17 @@ from wattbook.engines.event import backfilling, heap
 from wattbook.engines.event.backfilling import Easy, backfill, pop_head
 from wattbook.engines.event.books import CHOSEN, DONE, OUT_OF_NEWS, STALLED, WAITS, Books, Tasks
 from wattbook.engines.event.capping import NOBODY, is_capped, next_change
-from wattbook.engines.event.controlling import Control, ask_how_many, ask_when, gather, rebook, tell_news
-from wattbook.engines.event.fleet import Fleet, booted, follow, sleep_before
+from wattbook.engines.event.controlling import (
+    Control,
+    ask_how_many,
+    ask_when,
+    gather_due,
+    publish_news,
+    rebook,
+)
+from wattbook.engines.event.fleet import Fleet, follow_plan, open_if_booted, sleep_before
 from wattbook.engines.event.interface import State
-from wattbook.engines.event.placing import ask, describe, finish, start, with_room
+from wattbook.engines.event.placing import ask, finish, put_on_offer, servers_with_room, start
 from wattbook.jit import inlined
 from wattbook.stopping import stop_if_asked
 
@@ -30,14 +42,17 @@ class Plan(NamedTuple):
 
 
 def at_once(task: Record, state: State) -> float:
+    """The default answer to `when`."""
     return task.now
 
 
 def full_speed(task: Record, server: Record, state: State) -> float:
+    """The default answer to `how_fast`."""
     return 1.0
 
 
 def as_before(tick: Record, servers: np.recarray, state: State) -> float:
+    """The default answer to `how_many`."""
     return tick.wanted
 
 
@@ -64,6 +79,7 @@ def run(
     offer = books.offer[0]
     progress = books.progress[0]
     while True:
+        # Find the next instant at which something happens.
         next_task = tasks.release[progress.released] if progress.released < len(tasks.release) else np.inf
         next_step = plan.times[progress.steps] if progress.steps < len(plan.times) else np.inf
         if control is not None:
@@ -76,21 +92,23 @@ def run(
                 control.timer[0].next_tick = np.inf
             now = min(now, control.timer[0].next_tick)
             if is_capped(control.cap) and heap.size(books.queue):
-                now = min(now, _next_relief(next_step, tasks, easy, control, fleet, books))
+                now = min(now, _next_try_under_cap(next_step, tasks, easy, control, fleet, books))
             if control.timer[0].news_until < now < np.inf:
                 control.timer[0].news_until = now
                 return OUT_OF_NEWS
 
+        # If nothing more will happen, the run is over, or the head of the queue can never start.
         if now == np.inf:
             if not heap.size(books.queue):
                 sleep_before(fleet, now)
                 return DONE
-            describe(tasks, pop_head(books, easy), books)
-            if with_room(offer, fleet.servers) >= offer.parts:
+            put_on_offer(tasks, pop_head(books, easy), books)
+            if servers_with_room(offer, fleet.servers) >= offer.parts:
                 return STALLED
             now = offer.now  # the plan never opens enough servers for that task, so it stays rejected
         offer.now = now
 
+        # Bring the servers up to this instant.
         if heap.first(fleet.timers) < now:
             sleep_before(fleet, now)
         while heap.first(books.running) <= now:
@@ -99,25 +117,26 @@ def run(
             if row >= 0:
                 finish(row, now, tasks, control, fleet, books)
             else:
-                booted(fleet, ~row, now)
+                open_if_booted(fleet, ~row, now)
         if next_step <= now:
-            follow(fleet, progress.planned, plan.counts[progress.steps], now, books.running)
+            follow_plan(fleet, progress.planned, plan.counts[progress.steps], now, books.running)
             progress.planned = plan.counts[progress.steps]
             progress.steps += 1
         if control is not None:
-            tell_news(now, control, fleet.state)
+            publish_news(now, control, fleet.state)
             while next_change(control.cap) <= now:
                 control.cap.now[0].step += 1
             if control.timer[0].next_tick <= now:
                 status = ask_how_many(how_many, now, has_work, control, fleet, books)
                 if status != CHOSEN:
                     return status
-            control.cap.now[0].held = NOBODY
-            gather(now, tasks, control, books)
+            control.cap.now[0].stopped = NOBODY
+            gather_due(now, tasks, control, books)
         backfilling.note_plan(fleet, books, easy)
 
+        # Start what can start.
         status = _serve(choose, when, how_fast, tasks, queue_limit, easy, control, fleet, books)
-        # What overtook a head that waits for power would take that power, so nothing does.
+        # No task may overtake a head that waits for power, since it would take that power.
         if (
             easy is not None
             and status == WAITS
@@ -131,36 +150,37 @@ def run(
 
 @inlined
 def _cap_holds_head(control: Control | None, books: Books) -> bool:
+    """Whether the head of the queue waits for power, and not for a server."""
     if control is None:
         return False
-    return control.cap.now[0].held == heap.least(books.queue)
+    return control.cap.now[0].stopped == heap.least(books.queue)
 
 
 @inlined
-def _next_relief(
+def _next_try_under_cap(
     next_step: float, tasks: Tasks, easy: Easy | None, control: Control, fleet: Fleet, books: Books
 ) -> float:
-    """When the queue must be tried again under a cap, though no task may come or go: as servers sleep or the cap changes.
+    """The next time at which a cap may let a waiting task start though no task ends: a server sleeps, or the cap changes.
 
-    A head that the cap holds, and that nothing to come could help, is rejected.
+    If the cap holds the head and nothing to come could help, the head is rejected, and the queue is tried again at once.
     """
     offer = books.offer[0]
     if heap.first(fleet.timers) <= offer.now:
         sleep_before(fleet, np.nextafter(offer.now, np.inf))
         return offer.now
-    is_at_rest = (
-        min(heap.first(books.running), heap.first(fleet.timers), next_step, control.timer[0].next_tick)
-        == np.inf
+    next_event = min(
+        heap.first(books.running), heap.first(fleet.timers), next_step, control.timer[0].next_tick
     )
+    is_at_rest = next_event == np.inf
     if is_at_rest and _cap_holds_head(control, books) and not control.cap.may_ease[control.cap.now[0].step]:
-        describe(tasks, pop_head(books, easy), books)
-        _turn_away(control, fleet, books)
+        put_on_offer(tasks, pop_head(books, easy), books)
+        _reject(control, fleet, books)
         return offer.now
     return min(heap.first(fleet.timers), next_change(control.cap))
 
 
 @inlined
-def _turn_away(control: Control, fleet: Fleet, books: Books) -> None:
+def _reject(control: Control, fleet: Fleet, books: Books) -> None:
     """Take the task on offer, which stays rejected, out of the calendar and the counts."""
     offer = books.offer[0]
     rebook(offer.number, 0.0, 0.0, control, fleet.state)
@@ -180,19 +200,23 @@ def _serve(
     fleet: Fleet,
     books: Books,
 ) -> int:
-    """Offer the head of the queue until it has to wait, and then each newcomer that would go before it."""
+    """Offer the head of the queue until one has to wait, and then take the tasks that arrive at this instant.
+
+    An arrival is offered at once if it ranks before every waiting task. Otherwise, or if it has to wait, it joins the queue.
+    Returns `WAITS` when no task is left to offer, or else the policy's mistake.
+    """
     queue = books.queue
-    blocked = False
+    head_waits = False
     while True:
         stop_if_asked()
-        from_queue = heap.size(queue) > 0 and not blocked
-        t = heap.least(queue) if from_queue else _newcomer(tasks, control, books)
+        from_queue = heap.size(queue) > 0 and not head_waits
+        t = heap.least(queue) if from_queue else _next_arrival(tasks, control, books)
         if t == NOBODY:
             return WAITS
-        describe(tasks, t, books)
-        books.offer[0].waiting = heap.size(queue) - int(from_queue)
+        put_on_offer(tasks, t, books)
+        books.offer[0].waiting = heap.size(queue) - 1 if from_queue else heap.size(queue)
 
-        rank = -np.inf
+        rank = -np.inf  # the head goes before all others
         if not from_queue:
             if control is not None:
                 status = ask_when(when, control, fleet.state, books)
@@ -212,18 +236,18 @@ def _serve(
                 pop_head(books, easy)
             start(tasks, control, fleet, books)
             continue
-        blocked = True
+        head_waits = True
         if from_queue:
             continue
         if heap.size(queue) < queue_limit:
             heap.push(queue, rank, t)
             backfilling.note_joined(t, tasks, books, easy)
         elif control is not None:
-            _turn_away(control, fleet, books)
+            _reject(control, fleet, books)
 
 
 @inlined
-def _newcomer(tasks: Tasks, control: Control | None, books: Books) -> int:
+def _next_arrival(tasks: Tasks, control: Control | None, books: Books) -> int:
     """The next task that is released, or was held until, this instant. Or `NOBODY`."""
     if control is not None:
         return heap.pop(control.due) if heap.size(control.due) else NOBODY

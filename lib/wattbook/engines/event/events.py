@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wattbook import calling, inspecting, jit, progress, stopping
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster, remembered
-from wattbook.core.hardware import CORES, GPUS, RESOURCES, copy_of
+from wattbook.core.hardware import CORES, GPUS, RESOURCES, Record, copy_of
 from wattbook.core.schedule import Schedule, outcome_table, table
 from wattbook.core.series import DAY
 from wattbook.engines import compiling
@@ -28,7 +29,7 @@ from wattbook.engines.event import (
 from wattbook.engines.event import books as status
 from wattbook.engines.event.books import ALL, open_books
 from wattbook.engines.event.fleet import STINT, Fleet
-from wattbook.engines.event.indexes import RANKING
+from wattbook.engines.event.indexes import RANKING, SERVER_AT
 from wattbook.engines.record import QUESTIONS, Policy
 from wattbook.errors import InputError, PolicyError, unknown
 from wattbook.forecast import signals
@@ -37,7 +38,7 @@ QUEUES = ["fifo", "priority", "easy"]
 QUICK = 5_000_000  # tasks times servers that any built-in gets through in a fraction of a second
 FEW_SERVERS = 500  # up to so many, copying their state is much quicker than preparing it
 MAX_TICKS = 100_000_000
-WRITABLE = ["label", "tag", "pick", "planned_start"]
+WRITABLE = ["label", "tag", "pick", "planned_start"]  # the fields that a policy may set
 
 
 def schedule(tasks: pd.DataFrame, cluster: Cluster, policy: Policy, **options: Any) -> Schedule:
@@ -62,7 +63,7 @@ class Simulation:
         queue: str = "fifo",
         queue_limit: int | None = None,
         awake: str | pd.DataFrame | None = None,
-        ranking: Any = None,
+        ranking: ArrayLike | None = None,
         max_delay_s: float = np.inf,
         power_cap_w: float | pd.Series | None = None,
         weather: pd.Series | None = None,
@@ -76,66 +77,101 @@ class Simulation:
         _check_questions(policy, tasks, self.usage, cluster, awake)
         compiling.check(policy, interface.FIELDS, WRITABLE)
         self.policy = policy
-        origin = workload.first_submission(tasks)
-        hardware = cluster.hardware()
-        servers, state = _at_outset(cluster, list(policy.numbers().values()), origin)
-        state.tally["arguments"] = compiling.arguments_of(policy)
+        self.given = given or {}
+        self.forecast = forecast or {}
+        self.queue_limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
+
         self.asked_for = placement.requests(tasks, cluster)
         self.tasks, may_use = preparing.columns(
             tasks, self.asked_for, cluster, queue, _draws(policy, seed), max_delay_s
         )
-        if "estimate" in tasks and (self.tasks.estimate != self.tasks.duration).any():
-            state.tally["doubt"] = interface.DOUBT
         rows = int(self.tasks.parts.sum())
         workload.refuse_too_many(rows, "the workload, with a task for each server that a job spans")
 
-        self.plan = preparing.plan("on-demand" if awake is None else awake, len(servers))
+        self.plan = preparing.plan("on-demand" if awake is None else awake, cluster.size)
         boots = int(np.diff(self.plan.counts, prepend=0).clip(0).sum()) if len(self.plan.counts) else 0
+        self.fleet = self._new_fleet(tasks, cluster, ranking, rows, boots)
         always_awake = isinstance(awake, str) and awake == "always"
-        on_demand = not len(self.plan.times) and "how_many" not in policy.functions
-        _set_up_scaling(on_demand, ranking, servers, state)
-
-        is_capped = power_cap_w is not None
-        needs_control = bool(given) or is_capped or len(policy.functions) > 1
-        keeps_calendar = (needs_control or bool(policy.users_functions())) and _reads_calendar(policy)
-        if keeps_calendar:
-            state = booking.with_calendar(state, self.tasks, may_use[:, ALL], hardware, always_awake)
-        self.control = None
-        if needs_control or keeps_calendar:
-            control_s = policy.settings["control_s"] if "how_many" in policy.functions else np.inf
-            cap = capping.prepare(power_cap_w, weather, cluster, origin)
-            self.control = controlling.prepare(
-                cluster, len(tasks), rows, origin, control_s, keeps_calendar, cap
-            )
-            if is_capped:
-                slows = "how_fast" in policy.functions
-                might = capping.could_start(self.tasks, may_use[:, ALL], cluster, cap, always_awake, slows)
-                self.tasks = preparing.only(self.tasks, might)
-
-        stints = np.empty(rows if on_demand else boots, STINT).view(np.recarray)
-        self.fleet = Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
+        self.control: controlling.Control | None = None
+        self._prepare_control(cluster, may_use[:, ALL], rows, always_awake, power_cap_w, weather)
         keeps_speeds = "how_fast" in policy.functions or cluster.has_speeds
-        self.books = open_books(self.tasks, may_use, rows, len(servers), boots, keeps_speeds)
-        self.queue_limit = len(tasks) if queue_limit is None else min(int(queue_limit), len(tasks))
-        self.easy = backfilling.prepare(policy.choose, servers, self.books) if queue == "easy" else None
-        self.given = given or {}
-        self.forecast = forecast or {}
+        self.books = open_books(self.tasks, may_use, rows, cluster.size, boots, keeps_speeds)
+        self.easy = None
+        if queue == "easy":
+            self.easy = backfilling.prepare(policy.choose, self.fleet.servers, self.books)
         if self.given:
-            wait_s = max_delay_s if max_delay_s < np.inf else DAY
-            last_start = self.tasks.release.max(initial=origin) + wait_s
-            self._prepare_news(origin, last_start + self.tasks.duration.max(initial=0) + DAY)
+            self._prepare_first_news(max_delay_s)
+
         self.compiled = compiled and not jit.DISABLED
         self.engine = self._engine()
-        # Making a call stoppable takes a tenth of a small run's time, so those that surely end at once go without.
-        is_ours = not policy.users_functions()
-        is_small = len(tasks) * len(servers) <= QUICK
-        self._is_quick = is_ours and is_small and not (self.easy or self.control)
-        has_quick_ticks = is_ours and "how_many" in policy.functions
-        self._quick_s = 2 * policy.settings["control_s"] if has_quick_ticks else -np.inf
-        if self.control is not None:  # views that are far quicker to reach than a record's fields
-            self._pause_at = self.control.timer["pause_at"]
-            self._next_tick = self.control.timer["next_tick"]
-            self._tick = self.control.tick[0]
+        self._note_quick_calls()
+
+    def _new_fleet(
+        self, tasks: pd.DataFrame, cluster: Cluster, ranking: ArrayLike | None, rows: int, boots: int
+    ) -> Fleet:
+        """The servers before the first event, for a run with so many placements and planned boots."""
+        settings = list(self.policy.numbers().values())
+        servers, state = _at_outset(cluster, settings, workload.first_submission(tasks))
+        state.tally["arguments"] = compiling.arguments_of(self.policy)
+        if "estimate" in tasks and (self.tasks.estimate != self.tasks.duration).any():
+            state.tally["doubt"] = interface.DOUBT
+        on_demand = not len(self.plan.times) and "how_many" not in self.policy.functions
+        _set_up_scaling(on_demand, ranking, servers, state)
+        stints = np.empty(rows if on_demand else boots, STINT).view(np.recarray)
+        return Fleet(servers, state, stints, np.zeros(1, np.int64), heap.empty(len(servers)))
+
+    def _prepare_control(
+        self,
+        cluster: Cluster,
+        pools: np.ndarray,
+        rows: int,
+        always_awake: bool,
+        power_cap_w: float | pd.Series | None,
+        weather: pd.Series | None,
+    ) -> None:
+        """Set up the further questions, the calendar and the cap, if the run needs any. `pools` are by partition."""
+        policy = self.policy
+        is_capped = power_cap_w is not None
+        needs_control = bool(self.given) or is_capped or len(policy.functions) > 1
+        keeps_calendar = (needs_control or bool(policy.users_functions())) and _reads_calendar(policy)
+        if not (needs_control or keeps_calendar):
+            return
+        if keeps_calendar:
+            state = booking.with_calendar(
+                self.fleet.state, self.tasks, pools, cluster.hardware(), always_awake
+            )
+            self.fleet = self.fleet._replace(state=state)
+        origin = self.fleet.state.origin
+        control_s = policy.settings["control_s"] if "how_many" in policy.functions else np.inf
+        cap = capping.prepare(power_cap_w, weather, cluster, origin)
+        count = len(self.tasks.submit)
+        self.control = controlling.prepare(cluster, count, rows, origin, control_s, keeps_calendar, cap)
+        if is_capped:
+            slows = "how_fast" in policy.functions
+            could_start = capping.could_start(self.tasks, pools, cluster, cap, always_awake, slows)
+            self.tasks = preparing.only(self.tasks, could_start)
+        # `advance` uses these views at every tick. They are far quicker to reach than a record's fields.
+        self._pause_at = self.control.timer["pause_at"]
+        self._next_tick = self.control.timer["next_tick"]
+        self._tick = self.control.tick[0]
+
+    def _prepare_first_news(self, max_delay_s: float) -> None:
+        """Forecast the series for as long as the run is likely to last."""
+        origin = self.fleet.state.origin
+        wait_s = max_delay_s if max_delay_s < np.inf else DAY
+        last_start = self.tasks.release.max(initial=origin) + wait_s
+        self._prepare_news(origin, last_start + self.tasks.duration.max(initial=0) + DAY)
+
+    def _note_quick_calls(self) -> None:
+        """Note which calls of the engine surely end at once: a small, plain run, or a step of up to two ticks.
+
+        Those are not made stoppable, since that takes a tenth of a small run's time.
+        """
+        is_ours = not self.policy.users_functions()
+        is_small = len(self.tasks.submit) * len(self.fleet.servers) <= QUICK
+        self._is_quick = is_ours and is_small and self.easy is None and self.control is None
+        has_quick_ticks = is_ours and "how_many" in self.policy.functions
+        self._quick_s = 2 * self.policy.settings["control_s"] if has_quick_ticks else -np.inf
 
     def advance(self, until: float = np.inf) -> np.record | None:
         """Run up to the first tick from `until` on, and return that tick before it is answered. None at the end.
@@ -146,12 +182,14 @@ class Simulation:
         if self.control is not None:
             self._pause_at[0] = until
             is_quick = until < np.inf and until - self._next_tick[0] < self._quick_s
-        while (outcome := self._run(is_quick)) in (status.FULL, status.OUT_OF_NEWS):
+        outcome = self._run(is_quick)
+        while outcome in (status.FULL, status.OUT_OF_NEWS):
             if outcome == status.FULL:
                 self._make_room()
-            elif self.control is not None:
+            elif self.control is not None:  # forecast as far ahead again as the run has lasted
                 now = self.control.timer[0].news_until
                 self._prepare_news(now, now + (now - self.fleet.state.origin))
+            outcome = self._run(is_quick)
         if outcome == status.PAUSED and self.control is not None:
             return self._tick
         if outcome != status.DONE:
@@ -189,7 +227,7 @@ class Simulation:
         return held / self.tasks.parts[task] if self.tasks.parts.max(initial=1) > 1 else held
 
     def _make_room(self) -> None:
-        """Let servers wake more often than the books have rows for."""
+        """Enlarge the arrays that record when servers wake, which `how_many` has filled."""
         more = len(self.fleet.stints) + 2 * len(self.fleet.servers)
         stints = np.empty(len(self.fleet.stints) + more, STINT).view(np.recarray)
         stints[: len(self.fleet.stints)] = self.fleet.stints
@@ -206,9 +244,11 @@ class Simulation:
         self.control.timer.news_until = end
 
     def _arguments(self) -> tuple:
+        """The arguments of `engine.run` that follow the policy's functions."""
         return self.tasks, self.plan, self.queue_limit, self.easy, self.control, self.fleet, self.books
 
     def _engine(self) -> Callable[..., int]:
+        """`engine.run` with the policy's functions filled in, compiled if it can be."""
         if self.compiled:
             try:
                 load = partial(
@@ -220,7 +260,7 @@ class Simulation:
                 self.compiled = False
         return asking.python_engine(self.policy)
 
-    def _plain(self, *arguments: Any) -> int:
+    def _plain(self, *arguments: object) -> int:
         return asking.python_engine(self.policy)(*arguments)
 
     def _work(self) -> progress.Work:
@@ -229,6 +269,7 @@ class Simulation:
         )
 
     def _run(self, is_quick: bool) -> int:
+        """Call the engine once, and return its status. An exception is put down to the policy."""
         run = partial(self.engine, *self._arguments())
         try:
             return run() if is_quick else compiling.call_engine(run, self.compiled, self._work())
@@ -241,6 +282,7 @@ class Simulation:
             raise compiling.blame(self.policy, error, f" ({self._subject()})", fields) from error
 
     def _question(self) -> str:
+        """The name of the question that the policy was last asked."""
         return list(QUESTIONS["event"])[self.books.progress[0].asking]
 
     def _asked(self) -> list[Any]:
@@ -255,12 +297,14 @@ class Simulation:
         return [seen[name] for name in QUESTIONS["event"][self._question()]]
 
     def _subject(self) -> str:
+        """What the policy was last asked about, in words."""
         task = self.books.offer[0]
         if self._question() == "how_many":
             return f"the tick at {task.now:.12g} s"
         return f"task {task.number} ({task.cores:g} cores, {task.memory:g} GiB) at {task.now:.12g} s"
 
     def _fault(self, outcome: int) -> PolicyError:
+        """The error for a status that stands for a mistake of the policy."""
         name = f"policy {self.policy.name}"
         subject = self._subject()
         servers = self.fleet.servers
@@ -289,17 +333,22 @@ class Simulation:
             return PolicyError(
                 f"{name} chose server {s} for {subject}, but the servers are 0 to {len(servers) - 1}"
             )
-        task = self.books.offer[0]
-        lacking = [
-            f"{servers[s].free[r]:g} {RESOURCES[r]}" for r in np.flatnonzero(task.request > servers[s].free)
-        ]
-        reason = f"has only {' and '.join(lacking)} free"
-        if not (servers[s].open and task.may_use[servers[s].pool]):
-            reason = "is not of its partition" if servers[s].open else "is closed to it"
+        reason = _why_not_fit(self.books.offer[0], servers[s])
         return PolicyError(
             f"{name} chose server {s} for {subject}, which does not fit: the server {reason}. "
             "Check wb.fits(task, server) first"
         )
+
+
+def _why_not_fit(task: Record, server: Record) -> str:
+    """The end of a sentence that begins with "the server"."""
+    if not server.open:
+        return "is closed to it"
+    if not task.may_use[server.pool]:
+        return "is not of its partition"
+    short_of = np.flatnonzero(task.request > server.free)
+    amounts = [f"{server.free[r]:g} {RESOURCES[r]}" for r in short_of]
+    return f"has only {' and '.join(amounts)} free"
 
 
 def _at_outset(cluster: Cluster, settings: list[float], origin: float) -> tuple[np.recarray, interface.State]:
@@ -321,7 +370,9 @@ def _untouched(cluster: Cluster) -> tuple[np.recarray, interface.State]:
     return interface.prepare(cluster.hardware(), [], 0.0)
 
 
-def _set_up_scaling(on_demand: bool, ranking: Any, servers: np.recarray, state: interface.State) -> None:
+def _set_up_scaling(
+    on_demand: bool, ranking: ArrayLike | None, servers: np.recarray, state: interface.State
+) -> None:
     """Under patterns or `how_many`, servers are closed until they are called for, in the order of the ranking."""
     if on_demand:
         if ranking is not None:
@@ -330,21 +381,22 @@ def _set_up_scaling(on_demand: bool, ranking: Any, servers: np.recarray, state: 
     servers.open = False
     state.groups.spare = 0
     if ranking is not None:
-        state.orders[RANKING, 0] = preparing.ranked(ranking, len(servers))
+        state.orders[RANKING, SERVER_AT] = preparing.ranked(ranking, len(servers))
 
 
 def _draws(policy: Policy, seed: int) -> np.random.Generator | None:
     """What makes each ``task.draw``, or None if nothing would read it. A seed that is not valid is refused either way."""
     is_read = any(inspecting.may_read(function, "draw") for function in policy.functions.values())
-    is_plain = isinstance(seed, int) and seed >= 0
-    return np.random.default_rng(seed) if is_read or not is_plain else None
+    is_valid = isinstance(seed, int) and seed >= 0
+    return np.random.default_rng(seed) if is_read or not is_valid else None
 
 
 def _reads_calendar(policy: Policy) -> bool:
+    """Whether any of the policy's functions may read the calendar, directly or through a helper."""
     return not inspecting.fields_read(policy.functions).isdisjoint(["calendar", "full_w"])
 
 
-def _check_options(queue: str, queue_limit: Any, max_delay_s: Any) -> None:
+def _check_options(queue: str, queue_limit: int | None, max_delay_s: float) -> None:
     if queue not in QUEUES:
         raise unknown("queue", queue, QUEUES)
     is_count = isinstance(queue_limit, Real) and float(queue_limit) >= 0 and queue_limit % 1 == 0
@@ -355,7 +407,11 @@ def _check_options(queue: str, queue_limit: Any, max_delay_s: Any) -> None:
 
 
 def _check_questions(
-    policy: Policy, tasks: pd.DataFrame, usage: workload.Profiles | None, cluster: Cluster, awake: Any
+    policy: Policy,
+    tasks: pd.DataFrame,
+    usage: workload.Profiles | None,
+    cluster: Cluster,
+    awake: str | pd.DataFrame | None,
 ) -> None:
     """Raise if an answer of the policy could not be honoured."""
     if "how_many" in policy.functions:

@@ -1,4 +1,7 @@
-"""A binary heap of (key, item) in preallocated arrays. Keys below zero come first, but in no set order."""
+"""A binary min-heap of (key, item) pairs in arrays that are made beforehand.
+
+Keys are floats, such as times, and items are integers. Keys below zero come first, but in no set order.
+"""
 
 from typing import NamedTuple
 
@@ -10,14 +13,11 @@ unsigned = np.uint64  # as an index, it spares numba the test for a negative one
 
 
 class Heap(NamedTuple):
-    """Entries sit at 1 to `items[0]`; the key after the last is always inf, so `first` needs no check.
+    """The entries are at places 1 to `size`, and the children of place i are at 2i and 2i + 1."""
 
-    `bits` is `keys` seen as integers, which are in the same order and faster to compare.
-    """
-
-    keys: np.ndarray
-    bits: np.ndarray
-    items: np.ndarray
+    keys: np.ndarray  # the one after the last entry is always inf, so `first` needs no test for an empty heap
+    bits: np.ndarray  # `keys` seen as integers, which are in the same order and faster to compare
+    items: np.ndarray  # ``items[0]`` is the number of entries
 
 
 def empty(capacity: int) -> Heap:
@@ -36,18 +36,20 @@ def with_more_room(heap: Heap, more: int) -> Heap:
 
 @inlined
 def clear(heap: Heap) -> None:
+    """Remove all entries."""
     heap.keys[1] = np.inf
     heap.items[0] = 0
 
 
 @inlined
 def size(heap: Heap) -> int:
+    """The number of entries."""
     return heap.items[0]
 
 
 @inlined
 def first(heap: Heap) -> float:
-    """The least key, or inf."""
+    """The least key, or inf if the heap is empty."""
     return heap.keys[1]
 
 
@@ -59,6 +61,7 @@ def least(heap: Heap) -> int:
 
 @inlined
 def push(heap: Heap, key: float, item: int) -> None:
+    """Add an entry. The heap must have room for it."""
     heap.items[0] += 1
     heap.keys[heap.items[0] + 1] = np.inf
     _rise(heap, heap.items[0], key, item)
@@ -77,8 +80,11 @@ def pop(heap: Heap) -> int:
     if last > 1:
         hole = 1
         child = 2
-        while child < last:  # sink the hole to the bottom without a branch to mispredict, then fill it
-            child += bits[unsigned(child + 1)] < bits[unsigned(child)]
+        # Sink the hole at the top to the bottom, and then fill it with the last entry. The lesser child is found by
+        # adding a comparison's result, since the processor would mispredict a branch half of the time.
+        while child < last:
+            is_right_less = bits[unsigned(child + 1)] < bits[unsigned(child)]
+            child += int(is_right_less)
             _copy(heap, child, hole)
             hole = child
             child *= 2
@@ -88,6 +94,7 @@ def pop(heap: Heap) -> int:
 
 @inlined
 def _rise(heap: Heap, hole: int, key: float, item: int) -> None:
+    """Put an entry into a hole, or as far above it as its key belongs."""
     while hole > 1 and key < heap.keys[hole >> 1]:
         _copy(heap, hole >> 1, hole)
         hole >>= 1

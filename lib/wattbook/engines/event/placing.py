@@ -1,4 +1,4 @@
-"""Offering one task to the policy, and starting and finishing it. A wide task has equal parts on several servers."""
+"""Offering one task to the policy, and starting and finishing it."""
 
 from collections.abc import Callable
 
@@ -20,14 +20,14 @@ from wattbook.engines.event.books import (
 )
 from wattbook.engines.event.capping import add_rise, allows_the_rise, is_capped
 from wattbook.engines.event.controlling import Control, ask_how_fast, level_of, rebook
-from wattbook.engines.event.fleet import Fleet, occupy, rest, set_awake, set_open
+from wattbook.engines.event.fleet import Fleet, occupy, set_awake, set_open, start_idle_timer
 from wattbook.engines.event.indexes import WAIT
 from wattbook.engines.event.interface import NO_ANSWER, State, awake_w, first_fit, fits
 from wattbook.jit import inlined, jitable
 
 
 @inlined
-def describe(tasks: Tasks, t: int, books: Books) -> None:
+def put_on_offer(tasks: Tasks, t: int, books: Books) -> None:
     """Make task t the one on offer."""
     offer = books.offer[0]
     offer.number = t
@@ -42,13 +42,14 @@ def describe(tasks: Tasks, t: int, books: Books) -> None:
     offer.parts = tasks.parts[t]
     for r in range(tasks.requests.shape[1]):
         offer.request[r] = tasks.requests[t, r]
-    if books.may_use.shape[2] > 1:
+    if books.may_use.shape[2] > 1:  # the cluster has several pools
         offer.partition = tasks.partition[t]
         _allow(ALL, offer, books.may_use)
 
 
 @inlined
 def _allow(which: int, task: Record, may_use: np.ndarray) -> None:
+    """Let the task use `ALL` pools of its partition, or only those `WITHOUT_GPUS`."""
     for pool in range(may_use.shape[2]):
         task.may_use[pool] = may_use[task.partition, which, pool]
 
@@ -63,13 +64,13 @@ def _spare_gpus(task: Record, fleet: Fleet, may_use: np.ndarray) -> None:
 
 @jitable
 def _first_with_room(task: Record, servers: np.recarray, state: State) -> int:
-    """Not inlined, so that clusters without GPUs carry no second search in their loop."""
+    """First fit, but not inlined, so that clusters without GPUs carry no second search in their loop."""
     return first_fit(task, servers, state)
 
 
 @jitable
 def free_cores(modules: np.recarray) -> float:
-    """A little more than all free cores together."""
+    """The free cores of the whole cluster, and a little more to allow for rounding."""
     free = 1e-6
     for m in range(len(modules)):
         free += modules[m].cores - modules[m].busy_cores
@@ -77,7 +78,7 @@ def free_cores(modules: np.recarray) -> float:
 
 
 @jitable
-def with_room(task: Record, servers: np.recarray) -> int:
+def servers_with_room(task: Record, servers: np.recarray) -> int:
     """How many servers may take a part of the task now."""
     count = 0
     for s in range(len(servers)):
@@ -88,17 +89,23 @@ def with_room(task: Record, servers: np.recarray) -> int:
 
 @inlined
 def ask(choose: Callable, how_fast: Callable, control: Control | None, fleet: Fleet, books: Books) -> int:
-    """Have the policy choose a server and a speed for each part on offer. Chosen servers are closed meanwhile."""
+    """Have the policy choose a server and a speed for each part of the task on offer.
+
+    Returns `CHOSEN` with the servers in ``books.chosen``, `WAITS`, or the policy's mistake. No two parts may share a
+    server, so each chosen server is closed while the policy is asked about the further parts.
+    """
     offer = books.offer[0]
     if offer.parts > 1 and offer.parts * offer.cores > free_cores(fleet.state.modules):
         return WAITS
-    spares_gpus = books.may_use.shape[2] > 1 and fleet.state.tally[0].second == GPUS and not offer.gpus
+    has_pools = books.may_use.shape[2] > 1
+    spares_gpus = has_pools and fleet.state.tally[0].second_resource == GPUS and not offer.gpus
     closed = 0
     while True:
         if spares_gpus:
             _spare_gpus(offer, fleet, books.may_use)
-        s = books.chosen[closed] = choose(offer, fleet.servers, fleet.state)
-        if spares_gpus:  # a policy may still choose one on purpose
+        s = choose(offer, fleet.servers, fleet.state)
+        books.chosen[closed] = s
+        if spares_gpus:  # a policy may still choose a server with GPUs on purpose
             _allow(ALL, offer, books.may_use)
         status = _judge(s, offer, fleet.servers)
         if status != CHOSEN or closed + 1 == offer.parts:
@@ -106,14 +113,14 @@ def ask(choose: Callable, how_fast: Callable, control: Control | None, fleet: Fl
         set_open(fleet, s, False, offer.now)
         closed += 1
     if status > WAITS:
-        books.chosen[0] = s
+        books.chosen[0] = s  # for the message
         return status
     for part in range(closed):
         set_open(fleet, books.chosen[part], True, offer.now)
     if control is not None and status == CHOSEN:
         status = ask_how_fast(how_fast, control, fleet, books)
         if status == CHOSEN and is_capped(control.cap) and not _stays_within_cap(control, fleet, books):
-            control.cap.now[0].held = offer.number
+            control.cap.now[0].stopped = offer.number
             return WAITS
     return status
 
@@ -132,11 +139,11 @@ def _stays_within_cap(control: Control, fleet: Fleet, books: Books) -> bool:
 
 @inlined
 def _judge(s: int, task: Record, servers: np.recarray) -> int:
-    """What an answer of `choose` comes to. None means to wait, but only if no server has room."""
+    """The status for an answer of `choose`. An answer of None means to wait, but only if no server has room."""
     if 0 <= s < len(servers):
         return CHOSEN if fits(task, servers[s]) else DOES_NOT_FIT
     if s == NO_ANSWER:
-        return NO_NUMBER if with_room(task, servers) else WAITS
+        return NO_NUMBER if servers_with_room(task, servers) else WAITS
     return WAITS if s == WAIT else NO_SUCH_SERVER
 
 
@@ -155,10 +162,12 @@ def pace(control: Control | None, fleet: Fleet, books: Books) -> float:
 
 @inlined
 def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> None:
-    """Start the task on offer once all its servers are up."""
+    """Put the task on offer on its chosen servers, and record its placements. It begins once they have all booted."""
     offer = books.offer[0]
     progress = books.progress[0]
     t = offer.number
+
+    # Take the resources, and wake the servers that sleep.
     begin = offer.now
     for part in range(offer.parts):
         s = books.chosen[part]
@@ -171,11 +180,12 @@ def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> 
             level = level_of(part, control, fleet, books)
             control.relief[progress.rows + part, 0] = offer.cores * (1 - level.core_load)
             control.relief[progress.rows + part, 1] = offer.gpus * (1 - level.gpu_load)
-            _relieve(server, progress.rows + part, 1, control)
+            _add_relief(server, progress.rows + part, 1, control)
             control.tick[0].waiting_cores -= offer.cores
         occupy(fleet, s, 1, tasks.requests, t)
         begin = max(begin, server.ready_at)
 
+    # The engine goes by the true duration. The policy is told only of the end that the estimate gives.
     speed = pace(control, fleet, books)
     needed_s = tasks.duration[t] / speed
     end = begin + min(needed_s, tasks.timeout[t])
@@ -184,6 +194,8 @@ def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> 
         rebook(t, begin, expected_end, control, fleet.state)
     books.outcome[t] = INTERRUPTED if needed_s > tasks.timeout[t] else COMPLETED
     books.wait[t] = begin - tasks.submit[t]
+
+    # Record a placement for each part.
     for part in range(offer.parts):
         s = books.chosen[part]
         if expected_end > fleet.servers[s].busy_until:
@@ -201,7 +213,8 @@ def start(tasks: Tasks, control: Control | None, fleet: Fleet, books: Books) -> 
 
 
 @inlined
-def _relieve(server: Record, row: int, sign: int, control: Control) -> None:
+def _add_relief(server: Record, row: int, sign: int, control: Control) -> None:
+    """Count a placement's lower level in its server's power (`sign` 1), or stop counting it (`sign` -1)."""
     server.relief += sign * control.relief[row, 0]
     server.gpu_relief += sign * control.relief[row, 1]
 
@@ -217,7 +230,7 @@ def finish(row: int, now: float, tasks: Tasks, control: Control | None, fleet: F
         shorter = min(tasks.estimate[t], tasks.duration[t])
         tally.misjudged += 1 - shorter / max(tasks.estimate[t], tasks.duration[t])
     if control is not None:
-        _relieve(fleet.servers[s], row, -1, control)
+        _add_relief(fleet.servers[s], row, -1, control)
         rebook(t, books.start[row], now, control, fleet.state)
     occupy(fleet, s, -1, tasks.requests, t)
-    rest(fleet, s, now)
+    start_idle_timer(fleet, s, now)

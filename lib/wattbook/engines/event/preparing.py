@@ -1,9 +1,8 @@
 """A workload and the options of a run, as the arrays that the event engine reads."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster, remembered
@@ -14,6 +13,7 @@ from wattbook.engines.event.books import WITHOUT_GPUS, Tasks
 from wattbook.engines.event.engine import Plan
 from wattbook.engines.event.fleet import grains
 from wattbook.errors import InputError, unknown
+from wattbook.power import Numbers
 
 
 def columns(
@@ -30,7 +30,7 @@ def columns(
     Without `draws`, every ``task.draw`` is zero.
     """
     given = {name: workload.column(tasks, name, np.nan) for name in ("submit", "duration")}
-    defaults: dict[str, Any] = {
+    defaults: dict[str, Numbers] = {
         "estimate": given["duration"],
         "priority": 10,
         "latency": 0,
@@ -42,34 +42,55 @@ def columns(
     parts = _parts(requests, workload.column(tasks, "nodes", 0), given["partition"], allowed, cluster)
     has_wide = parts.max(initial=1) > 1
     given["requests"] = grains(requests / np.maximum(parts, 1)[:, None] if has_wide else requests)
-    lacks_gpus = [not pool.has_gpus for pool in cluster.pools()]
-    may_use = allowed[:, None].repeat(2, axis=1)
-    may_use[:, WITHOUT_GPUS] &= lacks_gpus
 
-    release = given["submit"]
-    if "release" in tasks:
-        release = np.maximum(workload.column(tasks, "release", 0), release)
-    wanted = (given["duration"] > 0) & (parts > 0)
-    arrivals = np.arange(len(tasks), dtype=np.int32)
-    if not (wanted.all() and (release[1:] >= release[:-1]).all()):
-        arrivals = arrivals[wanted][stable_order(release[wanted])]
-        release = release[arrivals]
-
+    arrivals, release = _arrivals(tasks, given["submit"], (given["duration"] > 0) & (parts > 0))
     rank = repeated(0.0, len(tasks))
     if queue == "priority":
-        rank = float(len(tasks)) * np.unique(given["priority"], return_inverse=True)[1]
-    latest = given["submit"] + max_delay_s if max_delay_s < np.inf else repeated(np.inf, len(tasks))
-    if "deadline" in tasks:  # whichever server the task gets, and even if that has to boot
-        servers = cluster.hardware().servers
-        needed_s = given["estimate"] / min(servers.speed.min(), 1) + servers.boot_s.max()
-        latest = np.minimum(latest, given["deadline"] - needed_s)
+        _, priority_class = np.unique(given["priority"], return_inverse=True)
+        rank = float(len(tasks)) * priority_class
+    latest = _latest(tasks, given["submit"], given["estimate"], cluster, max_delay_s)
     draw = repeated(0.0, len(tasks)) if draws is None else draws.random(len(tasks))
     given |= {"release": release, "rank": rank, "latest": latest, "parts": parts, "draw": draw}
-    return Tasks(arrivals=arrivals, **{name: read_only(values) for name, values in given.items()}), may_use
+    arrays = {name: read_only(values) for name, values in given.items()}
+    return Tasks(arrivals=arrivals, **arrays), _may_use(allowed, cluster)
+
+
+def _arrivals(
+    tasks: pd.DataFrame, submit: np.ndarray, needs_server: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of the tasks that need a server, in order of release, and the time of each release."""
+    release = submit
+    if "release" in tasks:
+        release = np.maximum(workload.column(tasks, "release", 0), submit)
+    arrivals = np.arange(len(tasks), dtype=np.int32)
+    if needs_server.all() and (release[1:] >= release[:-1]).all():
+        return arrivals, release
+    arrivals = arrivals[needs_server][stable_order(release[needs_server])]
+    return arrivals, release[arrivals]
+
+
+def _latest(
+    tasks: pd.DataFrame, submit: np.ndarray, estimate: np.ndarray, cluster: Cluster, max_delay_s: float
+) -> np.ndarray:
+    """For each task, the time past which `when` cannot hold it."""
+    latest = submit + max_delay_s if max_delay_s < np.inf else repeated(np.inf, len(tasks))
+    if "deadline" not in tasks:
+        return latest
+    # It must meet its deadline whichever server it gets, and even if that has to boot.
+    servers = cluster.hardware().servers
+    needed_s = estimate / min(servers.speed.min(), 1) + servers.boot_s.max()
+    return np.minimum(latest, workload.column(tasks, "deadline", np.inf) - needed_s)
+
+
+def _may_use(allowed: np.ndarray, cluster: Cluster) -> np.ndarray:
+    """`Books.may_use`, from the pools that each partition is `allowed`."""
+    may_use = allowed[:, None].repeat(2, axis=1)
+    may_use[:, WITHOUT_GPUS] &= [not pool.has_gpus for pool in cluster.pools()]
+    return may_use
 
 
 def only(tasks: Tasks, kept: np.ndarray) -> Tasks:
-    """The same, but only these tasks arrive. The others stay rejected."""
+    """The same columns, but only the tasks that are `kept` arrive. The others stay rejected."""
     arrives = kept[tasks.arrivals]
     return tasks._replace(arrivals=tasks.arrivals[arrives], release=read_only(tasks.release[arrives]))
 
@@ -110,32 +131,36 @@ def _parts_on(requests: np.ndarray, nodes: np.ndarray, sizes: np.ndarray) -> np.
     """
     most = [values.max(initial=0) for values in requests.T]
     if nodes.max(initial=1) <= 1 and (sizes >= most).all(axis=1).any():
-        return repeated(1.0, len(nodes))
+        return repeated(1.0, len(nodes))  # one server can hold any of the tasks
     sizes, counts = np.unique(sizes, axis=0, return_counts=True)
     divisible = [r for r in (CORES, GPUS) if r < sizes.shape[1]]
     parts = np.full(len(nodes), np.inf)
-    left = np.flatnonzero(requests[:, CORES] <= sizes[:, CORES] @ counts * (1 + 1e-9))
+    undecided = np.flatnonzero(requests[:, CORES] <= sizes[:, CORES] @ counts * (1 + 1e-9))
     for size in sizes[::-1]:
-        if not len(left):
+        if not len(undecided):
             break
-        asked = requests[left]
+        asked = requests[undecided]
         with np.errstate(divide="ignore", invalid="ignore"):  # a server may have no GPUs
-            by_each = np.ceil(np.nan_to_num(asked / size, posinf=np.inf) - 1e-9)
-        fewest = np.where(by_each[:, divisible].max(axis=1) > 1, by_each.max(axis=1), 1)
-        needed = np.where(nodes[left] > 0, np.ceil(nodes[left]), fewest)
+            by_resource = np.ceil(np.nan_to_num(asked / size, posinf=np.inf) - 1e-9)
+        must_split = by_resource[:, divisible].max(axis=1) > 1
+        fewest = np.where(must_split, by_resource.max(axis=1), 1)
+        needed = np.where(nodes[undecided] > 0, np.ceil(nodes[undecided]), fewest)
         fit = (grains(asked / needed[:, None]) <= size).all(axis=1)
         if fit.any():
-            fit &= needed <= counts[(sizes >= size).all(axis=1)].sum()
-            parts[left[fit]] = np.minimum(parts[left[fit]], needed[fit])
+            large_enough = counts[(sizes >= size).all(axis=1)].sum()
+            fit &= needed <= large_enough
+            parts[undecided[fit]] = np.minimum(parts[undecided[fit]], needed[fit])
             # Servers with fewer cores may have more GPUs, so a split for those is not yet the least.
             is_settled = fit & (
-                (nodes[left] > 0) | (needed <= np.maximum(by_each[:, CORES], 1)) | (len(divisible) == 1)
+                (nodes[undecided] > 0)
+                | (needed <= np.maximum(by_resource[:, CORES], 1))
+                | (len(divisible) == 1)
             )
-            left = left[~is_settled]
+            undecided = undecided[~is_settled]
     return np.where(np.isinf(parts), 0.0, parts)
 
 
-def ranked(ranking: Any, size: int) -> np.ndarray:
+def ranked(ranking: ArrayLike, size: int) -> np.ndarray:
     """The servers in the order in which they are kept awake."""
     order = np.array(ranking)
     if order.dtype.kind not in "iu" or not np.array_equal(np.sort(order), np.arange(size)):
@@ -144,7 +169,7 @@ def ranked(ranking: Any, size: int) -> np.ndarray:
 
 
 def plan(awake: str | pd.DataFrame, size: int) -> Plan:
-    """The option `awake` for a cluster of this size."""
+    """The `Plan` for the option `awake`, on a cluster of so many servers."""
     if not isinstance(awake, pd.DataFrame):
         if awake not in ("on-demand", "always"):
             raise unknown("awake plan", awake, ["on-demand", "always"])

@@ -1,8 +1,22 @@
 """The reservation for the head of the queue: when it can start going by estimates, and on which servers.
 
-A server is ready once enough of its tasks have ended for a part of the head to fit. The head can start at the shadow
-time, when it has a ready server for each part. Of the servers that are ready by then it gets those that are ready last,
-which leaves the most to use now. The reservation lasts from event to event, and only servers that changed are redone.
+A server is *ready* at the time when enough of its tasks are expected to have ended for one part of the head to fit.
+The *shadow time* is the earliest at which there is a ready server for each part. More servers than that may be ready
+by then. The head gets those that are ready last, which leaves the most for other tasks to use now.
+
+The servers are listed in order of when they are ready. For a head of two parts, at time 10, the list might be::
+
+    server     7      2      5    |  9
+    ready at   now    40     40   |  90
+
+The shadow time is 40, so server 9 is left off the list. Servers 2 and 5 are reserved, and server 7 is free for any task.
+A reserved server's *extra* room is what it will have free at the shadow time beside the head. While the policy is asked
+about a task that would run past the shadow time, `hide` takes all but the extra room out of its sight.
+
+Servers that are ready at the same time are *tied* if the head needs only some of them. Which it gets seldom matters, so
+that is left open until a waiting task could use one of them, and `hide_tied` then settles it.
+
+The reservation lasts from event to event, and only the servers that have changed are looked at again.
 """
 
 from typing import NamedTuple
@@ -16,44 +30,64 @@ from wattbook.engines.event.endings import Endings
 from wattbook.engines.event.fleet import Fleet, less
 from wattbook.engines.event.heap import Heap
 from wattbook.engines.event.indexes import reindex
-from wattbook.engines.event.room import FREE, KEPT, UNPLANNED, WITHHELD, Room
+from wattbook.engines.event.room import EXTRA, FREE, STALE, WITHHELD, Rooms
 from wattbook.jit import inlined
 
-AT_ONCE = (
-    -1e15
-)  # plus its number, the time of a server that is ready now, so that those are in order of number
-# The reservation is for `parts` of this `request` and `partition`. The `count` servers that are ready before the
-# `horizon` are listed. Those from place `cut` on are reserved, and those from `tied` to `untied` are ready together, if
-# the cut falls among them. `hidden` servers have room hidden from the policy.
+# A server that has room now is listed as ready at AT_ONCE plus its number. So those come first, in order of number.
+AT_ONCE = -1e15
+AFTER_AT_ONCE = AT_ONCE / 2  # later than all of those, and earlier than any real time
+# Amending the list takes up to a step for each pair of a changed and a listed server. Making it afresh takes about so
+# many of those steps for each server of the cluster.
+AFRESH_COST = 256
+
 TERMS = record_type(
-    dict.fromkeys(["shadow", "horizon"], float)
-    | dict.fromkeys(["parts", "partition", "count", "cut", "tied", "untied", "hidden"], int),
-    [("request", "f8", RESOURCE_COUNT), ("scratch", "f8", RESOURCE_COUNT)],
+    {
+        "shadow": float,  # the shadow time, or inf if the open servers can never hold the head
+        "horizon": float,  # a server that is not listed is not ready before this time
+        "parts": int,  # the head's parts and partition
+        "partition": int,
+        "listed": int,  # the length of the list
+        "first_reserved": int,  # the head gets as many servers as there are from this place in the list on
+        "tie_start": int,  # the tied servers are from this place up to `tie_stop`; those after them are reserved
+        "tie_stop": int,
+        "hidden": int,  # how many servers have room hidden from the policy
+    },
+    [
+        ("request", "f8", RESOURCE_COUNT),  # of one part of the head
+        ("scratch", "f8", RESOURCE_COUNT),  # working space, since this code cannot make arrays
+    ],
 )
-# A server's part in it. `time` is when it is ready, or inf if it is not listed. If it is reserved, `spare` is what it
-# will have free beside the head. `free` is its true room while some is hidden.
+# One server's share in the reservation.
 SHARE = record_type(
-    {"time": float, "is_reserved": bool, "is_tied": bool},
-    [("spare", "f8", RESOURCE_COUNT), ("free", "f8", RESOURCE_COUNT)],
+    {
+        "ready_at": float,  # the time under which it is listed, or inf if it is not
+        "is_reserved": bool,
+        "is_tied": bool,
+    },
+    [
+        ("extra", "f8", RESOURCE_COUNT),  # if it is reserved or tied, what it will have free beside the head
+        ("true_free", "f8", RESOURCE_COUNT),  # what it really has free, while some of that is hidden
+    ],
 )
 
 
 class Reservation(NamedTuple):
-    """`ready` lists servers in the order of their `times`, `ready_tied` the tied among them, and `hidden` others."""
+    """The head's reservation, and the list of servers that it is made from."""
 
-    terms: np.recarray
-    shares: np.recarray
-    times: np.ndarray
-    ready: np.ndarray
-    ready_tied: np.ndarray
-    hidden: np.ndarray
-    sorter: Heap
+    terms: np.recarray  # one record of `TERMS`
+    shares: np.recarray  # a `SHARE` for each server
+    times: np.ndarray  # for each place in the list, when its server is ready
+    ready: np.ndarray  # for each place in the list, the server
+    ready_tied: np.ndarray  # at the places of a tie that go to the head, the servers that `hide_tied` chose
+    hidden: np.ndarray  # the servers that have room hidden
+    by_time: Heap  # working space for sorting
     endings: Endings
 
 
 def prepare(servers: int, rows: int) -> Reservation:
+    """An empty reservation, for so many servers and placements."""
     shares = np.zeros(servers, SHARE)
-    shares["time"] = np.inf
+    shares["ready_at"] = np.inf
     return Reservation(
         terms=np.zeros(1, TERMS).view(np.recarray),
         shares=shares.view(np.recarray),
@@ -61,138 +95,149 @@ def prepare(servers: int, rows: int) -> Reservation:
         ready=np.empty(servers, np.int32),
         ready_tied=np.empty(servers, np.int32),
         hidden=np.empty(servers, np.int32),
-        sorter=heap.empty(max(rows, servers)),
+        by_time=heap.empty(max(rows, servers)),
         endings=endings.prepare(servers, rows),
     )
 
 
 @inlined
 def update(
-    head: Record, now: float, requests: np.ndarray, servers: np.recarray, space: Room, plan: Reservation
+    head: Record,
+    now: float,
+    requests: np.ndarray,
+    servers: np.recarray,
+    rooms: Rooms,
+    reservation: Reservation,
 ) -> None:
-    """Bring the reservation up to date, and with it the room in the outlook `KEPT`."""
-    terms = plan.terms[0]
-    is_alike = terms.partition == head.partition and terms.parts == head.parts
+    """Bring the reservation up to date for this head, and with it each server's `EXTRA` room."""
+    terms = reservation.terms[0]
+    is_same_request = terms.partition == head.partition and terms.parts == head.parts
     for r in range(RESOURCE_COUNT):
-        is_alike &= terms.request[r] == head.request[r]
+        is_same_request &= terms.request[r] == head.request[r]
         terms.request[r] = head.request[r]
     terms.partition = head.partition
     terms.parts = head.parts
 
-    # Moving many servers one by one would take longer than sorting them all.
-    is_kept = is_alike and space.sizes[UNPLANNED] * terms.count <= 256 * len(servers)
+    # Amend the list where servers have changed. Make it afresh if that is quicker, or if it does not reach far enough.
+    can_amend = is_same_request and rooms.sizes[STALE] * terms.listed <= AFRESH_COST * len(servers)
     has_moved = False
-    if is_kept:
-        for place in range(space.sizes[UNPLANNED]):
-            s = space.members[UNPLANNED, place]
-            has_moved |= _move(s, _ready_at(s, requests, servers, space, plan), plan)
-    shadow = _shadow(now, plan)
-    if not is_kept or (terms.horizon < np.inf and shadow >= terms.horizon):
-        _list_afresh(now, requests, servers, space, plan)
-        shadow = _shadow(now, plan)
+    if can_amend:
+        for place in range(rooms.sizes[STALE]):
+            s = rooms.members[STALE, place]
+            has_moved |= _relist(s, _ready_at(s, requests, servers, rooms, reservation), reservation)
+    shadow = _shadow_time(now, reservation)
+    if not can_amend or (terms.horizon < np.inf and shadow >= terms.horizon):
+        _list_afresh(now, requests, servers, rooms, reservation)
+        shadow = _shadow_time(now, reservation)
         has_moved = True
-    if has_moved or shadow != terms.shadow or _is_cut_overdue(now, plan):
-        _share_out(shadow, now, space, plan)
+    if has_moved or shadow != terms.shadow or _has_overdue_tie(now, reservation):
+        _reserve_servers(shadow, now, rooms, reservation)
 
-    while space.sizes[UNPLANNED]:
-        s = room.take(UNPLANNED, space)
-        share = plan.shares[s]
+    # Work out the extra room of every server that has changed, or whose share has.
+    while rooms.sizes[STALE]:
+        s = room.take(STALE, rooms)
+        share = reservation.shares[s]
         if share.is_reserved or share.is_tied:
-            _beside_the_head(servers[s], share.spare, terms)
-            endings.left_after(shadow, s, share.spare, requests, plan.endings)
+            _capacity_beside_head(servers[s], share.extra, terms)
+            endings.subtract_running(shadow, s, share.extra, requests, reservation.endings)
         for r in range(RESOURCE_COUNT):
-            free = space.amounts[FREE, s, r]
-            terms.scratch[r] = min(free, share.spare[r]) if share.is_reserved else free
-        room.note(KEPT, s, terms.scratch, space)
-        if covers(terms.scratch, space.amounts[FREE, s]):
-            room.discard(WITHHELD, s, space)
+            free = rooms.amounts[FREE, s, r]
+            terms.scratch[r] = min(free, share.extra[r]) if share.is_reserved else free
+        room.record(EXTRA, s, terms.scratch, rooms)
+        if covers(terms.scratch, rooms.amounts[FREE, s]):
+            room.discard(WITHHELD, s, rooms)
         else:
-            room.add(WITHHELD, s, space)
+            room.add(WITHHELD, s, rooms)
 
 
 @inlined
-def _shadow(now: float, plan: Reservation) -> float:
+def _shadow_time(now: float, reservation: Reservation) -> float:
     """When enough of the listed servers are ready, or inf. Tasks that are overdue are expected to end now."""
-    terms = plan.terms[0]
-    return max(plan.times[terms.parts - 1], now) if terms.count >= terms.parts else np.inf
+    terms = reservation.terms[0]
+    return max(reservation.times[terms.parts - 1], now) if terms.listed >= terms.parts else np.inf
 
 
 @inlined
-def _is_cut_overdue(now: float, plan: Reservation) -> bool:
-    """Whether the cut falls among servers that should be ready by now. More of them come to be tied as time passes."""
-    terms = plan.terms[0]
+def _has_overdue_tie(now: float, reservation: Reservation) -> bool:
+    """Whether the head needs only some of the servers that are overdue. Such a tie grows as time passes."""
+    terms = reservation.terms[0]
     return (
-        0 < terms.cut < terms.count
-        and plan.times[terms.cut - 1] > AT_ONCE / 2
-        and plan.times[terms.cut] <= now
+        0 < terms.first_reserved < terms.listed
+        and reservation.times[terms.first_reserved - 1] > AFTER_AT_ONCE
+        and reservation.times[terms.first_reserved] <= now
     )
 
 
 @inlined
-def _beside_the_head(server: Record, left: np.ndarray, terms: Record) -> None:
+def _capacity_beside_head(server: Record, left: np.ndarray, terms: Record) -> None:
+    """Set `left` to what the server would have free if it held only a part of the head."""
     for r in range(RESOURCE_COUNT):
         left[r] = less(server.capacity[r], terms.request[r])
 
 
 @inlined
-def _ready_at(s: int, requests: np.ndarray, servers: np.recarray, space: Room, plan: Reservation) -> float:
+def _ready_at(
+    s: int, requests: np.ndarray, servers: np.recarray, rooms: Rooms, reservation: Reservation
+) -> float:
     """When server s is expected to have room for a part of the head, or inf."""
-    terms = plan.terms[0]
+    terms = reservation.terms[0]
     server = servers[s]
-    if not (
-        server.open and space.may_use[terms.partition, server.pool] and covers(server.capacity, terms.request)
-    ):
+    is_usable = server.open and rooms.may_use[terms.partition, server.pool]
+    if not (is_usable and covers(server.capacity, terms.request)):
         return np.inf
     if covers(server.free, terms.request):
         return AT_ONCE + s
-    _beside_the_head(server, terms.scratch, terms)
-    return endings.left_after(-np.inf, s, terms.scratch, requests, plan.endings)
+    _capacity_beside_head(server, terms.scratch, terms)
+    return endings.subtract_running(-np.inf, s, terms.scratch, requests, reservation.endings)
 
 
 @inlined
-def _move(s: int, time: float, plan: Reservation) -> bool:
-    """List server s under this time, or not at all if that is beyond the horizon. Returns whether that is a change."""
-    terms = plan.terms[0]
-    share = plan.shares[s]
-    times = plan.times
-    ready = plan.ready
+def _relist(s: int, time: float, reservation: Reservation) -> bool:
+    """List server s under this time, or take it off the list if that is beyond the horizon.
+
+    Returns whether anything changed. The server slides to its new place, as in an insertion sort.
+    """
+    terms = reservation.terms[0]
+    share = reservation.shares[s]
+    times = reservation.times
+    ready = reservation.ready
     if time >= terms.horizon:
         time = np.inf
-    if time == share.time:
+    if time == share.ready_at:
         return False
-    if share.time == np.inf:
-        place = terms.count
-        terms.count += 1
+    if share.ready_at == np.inf:
+        place = terms.listed  # it joins at the end
+        terms.listed += 1
     else:
-        place = _first_from(share.time, plan)
+        place = _first_place_from(share.ready_at, reservation)
         while ready[place] != s:
             place += 1
     while place > 0 and times[place - 1] > time:
         times[place] = times[place - 1]
         ready[place] = ready[place - 1]
         place -= 1
-    while place + 1 < terms.count and times[place + 1] < time:
+    while place + 1 < terms.listed and times[place + 1] < time:
         times[place] = times[place + 1]
         ready[place] = ready[place + 1]
         place += 1
     times[place] = time
     ready[place] = s
-    share.time = time
-    if time == np.inf:
-        terms.count -= 1
+    share.ready_at = time
+    if time == np.inf:  # it has slid to the end, and leaves the list
+        terms.listed -= 1
         share.is_reserved = False
         share.is_tied = False
     return True
 
 
 @inlined
-def _first_from(time: float, plan: Reservation) -> int:
-    """The first place in the list with this time or a later one."""
+def _first_place_from(time: float, reservation: Reservation) -> int:
+    """The first place in the list with this time or a later one, by bisection."""
     low = 0
-    high = plan.terms[0].count
+    high = reservation.terms[0].listed
     while low < high:
         middle = (low + high) // 2
-        if plan.times[middle] < time:
+        if reservation.times[middle] < time:
             low = middle + 1
         else:
             high = middle
@@ -200,207 +245,233 @@ def _first_from(time: float, plan: Reservation) -> int:
 
 
 @inlined
-def _drop_last(space: Room, plan: Reservation) -> None:
-    terms = plan.terms[0]
-    terms.count -= 1
-    s = plan.ready[terms.count]
-    share = plan.shares[s]
-    share.time = np.inf
+def _drop_last(rooms: Rooms, reservation: Reservation) -> None:
+    """Take the last server off the list, and with that out of the reservation."""
+    terms = reservation.terms[0]
+    terms.listed -= 1
+    s = reservation.ready[terms.listed]
+    share = reservation.shares[s]
+    share.ready_at = np.inf
     share.is_reserved = False
     share.is_tied = False
-    room.add(UNPLANNED, s, space)
+    room.add(STALE, s, rooms)
 
 
 @inlined
-def _append(s: int, time: float, plan: Reservation) -> None:
-    terms = plan.terms[0]
-    plan.times[terms.count] = time
-    plan.ready[terms.count] = s
-    plan.shares[s].time = time
-    terms.count += 1
+def _append(s: int, time: float, reservation: Reservation) -> None:
+    """Put server s at the end of the list."""
+    terms = reservation.terms[0]
+    reservation.times[terms.listed] = time
+    reservation.ready[terms.listed] = s
+    reservation.shares[s].ready_at = time
+    terms.listed += 1
 
 
 @inlined
 def _list_afresh(
-    now: float, requests: np.ndarray, servers: np.recarray, space: Room, plan: Reservation
+    now: float, requests: np.ndarray, servers: np.recarray, rooms: Rooms, reservation: Reservation
 ) -> None:
-    """List the servers that are ready by the shadow time.
+    """Make the list from nothing, with the servers that are ready by the shadow time.
 
-    Any servers that are enough for the head set a `limit` to that time. A server or block in which nothing ends by
-    then is passed over at a glance, as nearly all are for a narrow head.
+    The shadow time is not known until the end. But each time that the scan has found a server for every part, the latest
+    of their times is an upper `limit` on it. A server or block that has no room now, and in which nothing ends by that
+    limit, is skipped. For a head of few parts, nearly all are.
     """
-    terms = plan.terms[0]
-    while terms.count:
-        _drop_last(space, plan)
-    heap.clear(plan.sorter)
+    terms = reservation.terms[0]
+    while terms.listed:
+        _drop_last(rooms, reservation)
+    heap.clear(reservation.by_time)
     horizon = np.inf
     limit = np.inf
-    latest = now
+    latest = now  # among the servers `found` since the limit was last set
     found = 0
-    floors = plan.endings.floors
-    for block in range(space.ceilings.shape[1]):
-        if not space.may_use_block[terms.partition, block]:
+    floors = reservation.endings.floors
+    for block in range(rooms.ceilings.shape[1]):
+        if not rooms.may_use_block[terms.partition, block]:
             continue
-        may_fit = terms.request[CORES] == 0 or covers(space.ceilings[FREE, block], terms.request)
+        may_fit = terms.request[CORES] == 0 or covers(rooms.ceilings[FREE, block], terms.request)
         if floors[block] > limit and not may_fit:
             horizon = min(horizon, floors[block])
             continue
+
+        # The block is scanned anyway, so make its bounds exact.
         if may_fit:
-            room.lower_ceiling(FREE, block, space)
+            room.lower_ceiling(FREE, block, rooms)
         floors[block] = np.inf
-        first, stop = room.in_block(block, space)
+        first, stop = room.in_block(block, rooms)
         for s in range(first, stop):
-            time = plan.endings.first_end[s]
+            time = reservation.endings.first_end[s]  # without room now, it cannot be ready sooner
             floors[block] = min(floors[block], time)
-            if time <= limit or (may_fit and covers(space.amounts[FREE, s], terms.request)):
-                time = _ready_at(s, requests, servers, space, plan)
+            if time <= limit or (may_fit and covers(rooms.amounts[FREE, s], terms.request)):
+                time = _ready_at(s, requests, servers, rooms, reservation)
             if time > limit or time == np.inf:
                 horizon = min(horizon, time)
                 continue
             if time == AT_ONCE + s:
-                _append(s, time, plan)
+                _append(s, time, reservation)
             else:
-                heap.push(plan.sorter, time, s)
+                heap.push(reservation.by_time, time, s)
             latest = max(latest, time)
             found += 1
             if found == terms.parts:
                 limit = latest
                 latest = now
                 found = 0
-    while heap.size(plan.sorter) and heap.first(plan.sorter) <= _shadow(now, plan):
-        time = heap.first(plan.sorter)
-        _append(heap.pop(plan.sorter), time, plan)
-    terms.horizon = min(horizon, heap.first(plan.sorter))
+
+    # The servers with room now are listed already. The others follow in order of time.
+    by_time = reservation.by_time
+    while heap.size(by_time) and heap.first(by_time) <= _shadow_time(now, reservation):
+        time = heap.first(by_time)
+        _append(heap.pop(by_time), time, reservation)
+    terms.horizon = min(horizon, heap.first(by_time))
     terms.shadow = -np.inf  # so that every share is worked out again
 
 
 @inlined
-def _share_out(shadow: float, now: float, space: Room, plan: Reservation) -> None:
+def _reserve_servers(shadow: float, now: float, rooms: Rooms, reservation: Reservation) -> None:
     """Reserve the last servers that are ready by the shadow time. If that is inf, there is nothing to protect."""
-    terms = plan.terms[0]
-    while terms.count and plan.times[terms.count - 1] > shadow:
-        terms.horizon = plan.times[terms.count - 1]
-        _drop_last(space, plan)
-    cut = terms.count - terms.parts if shadow < np.inf else terms.count
-    if cut == 0 and terms.cut == 0 and shadow == terms.shadow and not _is_any_new(space, plan):
-        return
-    terms.cut = cut
-    terms.tied = cut
-    terms.untied = cut
-    if 0 < cut < terms.count and plan.times[cut - 1] > AT_ONCE / 2:
-        time = max(plan.times[cut], now)
-        if max(plan.times[cut - 1], now) == time:
-            terms.tied = _first_from(time if time > now else AT_ONCE / 2, plan)
-            terms.untied = _first_from(np.nextafter(time, np.inf), plan)
-    for place in range(terms.count):
-        s = plan.ready[place]
-        share = plan.shares[s]
-        is_reserved = place >= terms.untied
-        is_tied = terms.tied <= place < terms.untied
-        has_other_spare = shadow != terms.shadow and _ends_between(s, shadow, terms.shadow, plan)
-        if has_other_spare or is_reserved != share.is_reserved or is_tied != share.is_tied:
-            room.add(UNPLANNED, s, space)
+    terms = reservation.terms[0]
+    while terms.listed and reservation.times[terms.listed - 1] > shadow:
+        terms.horizon = reservation.times[terms.listed - 1]
+        _drop_last(rooms, reservation)
+    first_reserved = terms.listed - terms.parts if shadow < np.inf else terms.listed
+    if (
+        first_reserved == 0
+        and terms.first_reserved == 0
+        and shadow == terms.shadow
+        and not _has_unreserved_newcomer(rooms, reservation)
+    ):
+        return  # every listed server is reserved, as it was before
+
+    # There is a tie if the last server that the head does not need is ready together with the first that it does.
+    terms.first_reserved = first_reserved
+    terms.tie_start = first_reserved
+    terms.tie_stop = first_reserved
+    if 0 < first_reserved < terms.listed and reservation.times[first_reserved - 1] > AFTER_AT_ONCE:
+        time = max(reservation.times[first_reserved], now)
+        if max(reservation.times[first_reserved - 1], now) == time:
+            # All servers that are overdue count as ready now.
+            terms.tie_start = _first_place_from(time if time > now else AFTER_AT_ONCE, reservation)
+            terms.tie_stop = _first_place_from(np.nextafter(time, np.inf), reservation)
+
+    # Mark the servers, and note those whose extra room must be worked out again.
+    for place in range(terms.listed):
+        s = reservation.ready[place]
+        share = reservation.shares[s]
+        is_reserved = place >= terms.tie_stop
+        is_tied = terms.tie_start <= place < terms.tie_stop
+        extra_may_differ = shadow != terms.shadow and _ends_between(s, shadow, terms.shadow, reservation)
+        if extra_may_differ or is_reserved != share.is_reserved or is_tied != share.is_tied:
+            room.add(STALE, s, rooms)
         share.is_reserved = is_reserved
         share.is_tied = is_tied
     terms.shadow = shadow
 
 
 @inlined
-def _is_any_new(space: Room, plan: Reservation) -> bool:
-    """Whether a server has joined the list and has no share yet."""
-    for place in range(space.sizes[UNPLANNED]):
-        share = plan.shares[space.members[UNPLANNED, place]]
-        if share.time < np.inf and not share.is_reserved:
+def _has_unreserved_newcomer(rooms: Rooms, reservation: Reservation) -> bool:
+    """Whether a server that has changed is on the list, but is not reserved."""
+    for place in range(rooms.sizes[STALE]):
+        share = reservation.shares[rooms.members[STALE, place]]
+        if share.ready_at < np.inf and not share.is_reserved:
             return True
     return False
 
 
 @inlined
-def _ends_between(s: int, shadow: float, before: float, plan: Reservation) -> bool:
-    """Whether a task of server s may end between two shadow times, so that its spare room is not the same at both."""
-    links = plan.endings.links
+def _ends_between(s: int, shadow: float, before: float, reservation: Reservation) -> bool:
+    """Whether a task of server s may end between two shadow times, so that its extra room differs at the two."""
+    links = reservation.endings.links
     last = links[s].earlier
     return last != s and links[last].end > min(shadow, before)
 
 
 @inlined
-def is_tie_in_the_way(waiter: Record, space: Room, plan: Reservation) -> bool:
-    """Whether it matters to a waiting task which of the servers that are ready together are reserved."""
-    terms = plan.terms[0]
-    for place in range(terms.tied, terms.untied):
-        s = plan.ready[place]
-        if room.takes(FREE, s, waiter, space) and not covers(plan.shares[s].spare, space.amounts[FREE, s]):
+def is_tie_in_the_way(waiter: Record, rooms: Rooms, reservation: Reservation) -> bool:
+    """Whether a waiting task fits on a tied server on which the head would need some of what is free."""
+    terms = reservation.terms[0]
+    for place in range(terms.tie_start, terms.tie_stop):
+        s = reservation.ready[place]
+        extra = reservation.shares[s].extra
+        if room.has_room_on(FREE, s, waiter, rooms) and not covers(extra, rooms.amounts[FREE, s]):
             return True
     return False
 
 
 @inlined
-def hide(fleet: Fleet, space: Room, plan: Reservation) -> None:
-    """Hide from the policy what the head will need on the reserved servers."""
-    for place in range(space.sizes[WITHHELD]):
-        _hide(space.members[WITHHELD, place], fleet, plan)
+def hide(fleet: Fleet, rooms: Rooms, reservation: Reservation) -> None:
+    """Hide from the policy what the head will need on the reserved servers, until `unhide`."""
+    for place in range(rooms.sizes[WITHHELD]):
+        _hide(rooms.members[WITHHELD, place], fleet, reservation)
 
 
 @inlined
-def hide_tied(now: float, tasks: Tasks, fleet: Fleet, books: Books, plan: Reservation) -> None:
-    """Do the same on the servers that are ready together. Their order is that in which a heap gives up their tasks."""
-    terms = plan.terms[0]
-    for place in range(terms.tied, terms.untied):
-        s = plan.ready[place]
+def hide_tied(now: float, tasks: Tasks, fleet: Fleet, books: Books, reservation: Reservation) -> None:
+    """Decide which of the tied servers the head gets, and hide what it will need on those.
+
+    This plays through the expected ends of all running tasks, in the order in which a heap gives them up. The tied
+    servers that come to have room last go to the head. Meanwhile `true_free` holds the room that each has reached.
+    """
+    terms = reservation.terms[0]
+    for place in range(terms.tie_start, terms.tie_stop):
+        s = reservation.ready[place]
         for r in range(RESOURCE_COUNT):
-            plan.shares[s].free[r] = fleet.servers[s].free[r]
-    heap.clear(plan.sorter)
+            reservation.shares[s].true_free[r] = fleet.servers[s].free[r]
+    heap.clear(reservation.by_time)
     for entry in range(1, heap.size(books.running) + 1):
         row = books.running.items[entry]
-        if row >= 0:
-            heap.push(plan.sorter, max(plan.endings.links[endings.link_of(row, plan.endings)].end, now), row)
-    place = terms.tied
-    while place < terms.untied:
-        row = heap.pop(plan.sorter)
+        if row >= 0:  # the others are servers that boot
+            end = reservation.endings.links[endings.link_of(row, reservation.endings)].end
+            heap.push(reservation.by_time, max(end, now), row)
+
+    place = terms.tie_start
+    while place < terms.tie_stop:
+        row = heap.pop(reservation.by_time)
         s = books.server[row]
-        share = plan.shares[s]
-        if not share.is_tied or covers(share.free, terms.request):
+        share = reservation.shares[s]
+        if not share.is_tied or covers(share.true_free, terms.request):
             continue
         for r in range(tasks.requests.shape[1]):
-            share.free[r] = less(share.free[r], -tasks.requests[books.task[row], r])
-        if covers(share.free, terms.request):
-            if place >= terms.cut:
-                plan.ready_tied[place] = s
+            share.true_free[r] = less(share.true_free[r], -tasks.requests[books.task[row], r])
+        if covers(share.true_free, terms.request):
+            if place >= terms.first_reserved:
+                reservation.ready_tied[place] = s
             place += 1
-    for place in range(terms.cut, terms.untied):
-        _hide(plan.ready_tied[place], fleet, plan)
+    for place in range(terms.first_reserved, terms.tie_stop):
+        _hide(reservation.ready_tied[place], fleet, reservation)
 
 
 @inlined
-def _hide(s: int, fleet: Fleet, plan: Reservation) -> None:
-    terms = plan.terms[0]
-    share = plan.shares[s]
+def _hide(s: int, fleet: Fleet, reservation: Reservation) -> None:
+    """Lower what server s shows as free to its extra room."""
+    terms = reservation.terms[0]
+    share = reservation.shares[s]
     server = fleet.servers[s]
     for r in range(RESOURCE_COUNT):
-        share.free[r] = server.free[r]
-        server.free[r] = min(server.free[r], share.spare[r])
-    _relieve(1, s, share, fleet)
-    plan.hidden[terms.hidden] = s
+        share.true_free[r] = server.free[r]
+        server.free[r] = min(server.free[r], share.extra[r])
+    _account_for_hidden(1, s, share, fleet)
+    reservation.hidden[terms.hidden] = s
     terms.hidden += 1
 
 
 @inlined
-def show(fleet: Fleet, plan: Reservation) -> None:
-    """Show the policy again whatever is hidden."""
-    terms = plan.terms[0]
+def unhide(fleet: Fleet, reservation: Reservation) -> None:
+    """Give every server its true free room back."""
+    terms = reservation.terms[0]
     for place in range(terms.hidden):
-        s = plan.hidden[place]
-        share = plan.shares[s]
+        s = reservation.hidden[place]
+        share = reservation.shares[s]
         for r in range(RESOURCE_COUNT):
-            fleet.servers[s].free[r] = share.free[r]
-        _relieve(-1, s, share, fleet)
+            fleet.servers[s].free[r] = share.true_free[r]
+        _account_for_hidden(-1, s, share, fleet)
     terms.hidden = 0
 
 
 @inlined
-def _relieve(sign: int, s: int, share: Record, fleet: Fleet) -> None:
-    """What is hidden must not count as drawing power, nor be found by an index."""
+def _account_for_hidden(sign: int, s: int, share: Record, fleet: Fleet) -> None:
+    """Hidden room looks as if it were held, but draws no power. `sign` is 1 as it is hidden, and -1 as it comes back."""
     server = fleet.servers[s]
-    server.relief += sign * max(share.free[CORES] - share.spare[CORES], 0.0)
-    server.gpu_relief += sign * max(share.free[GPUS] - share.spare[GPUS], 0.0)
+    server.relief += sign * max(share.true_free[CORES] - share.extra[CORES], 0.0)
+    server.gpu_relief += sign * max(share.true_free[GPUS] - share.extra[GPUS], 0.0)
     reindex(s, fleet.servers, fleet.state)

@@ -1,7 +1,18 @@
 """The room on each server as backfilling sees it, and where room has appeared.
 
-A task that had no room can only have some once a server gains it. So each waiting task remembers how many servers it
-lacks, and is held against the few that have gained since, and not against the whole cluster.
+A server's *room* is an amount of each resource. Backfilling knows two kinds:
+
+- `FREE` room is all that no task holds. A task that will end by the shadow time may use it.
+- `EXTRA` room is the part of that which the head of the queue will not need at the shadow time. It corresponds to the
+  "extra nodes" of EASY, and any task may use it.
+
+Backfilling asks of hundreds of waiting tasks, at every event, whether enough servers have room for them. The answer is
+nearly always no, and `enough_servers` finds it without a look at every server:
+
+- A task that had no room can only have some once a server *gains* room. So each task remembers how many servers it is
+  missing, and is compared only with the few servers that have gained since.
+- The servers are taken in *blocks*, each with a *ceiling*: an upper bound on the room of any server in it. A search
+  skips a block whose ceiling is too low.
 """
 
 from typing import NamedTuple
@@ -12,112 +23,108 @@ from wattbook.core.hardware import CORES, RESOURCE_COUNT, Record, covers
 from wattbook.engines.event.fleet import less
 from wattbook.jit import inlined
 
-# Two outlooks of the room: all that is free, and what is left of that while the head's share is kept for it.
-FREE, KEPT = OUTLOOKS = range(2)
-# Sets of servers.
-GAINED = 0  # plus an outlook: those that have gained room in it, and still have free cores
-CHANGED = 2  # since their room was last noted
-UNPLANNED = 3  # changed since the reservation was last brought up to date
-WITHHELD = 4  # those with less room in `KEPT` than in `FREE`
+# The kinds of room.
+FREE = 0
+EXTRA = 1
+KINDS = 2
+# The sets of servers that `Rooms` keeps.
+GAINED = 0  # GAINED + kind is the set of those that have gained room of that kind, and still have free cores
+CHANGED = 2  # those whose `FREE` room has yet to be recorded
+STALE = 3  # those whose part in the reservation, and so whose `EXTRA` room, has yet to be worked out
+WITHHELD = 4  # those with less `EXTRA` room than `FREE` room
 SETS = 5
-BLOCK = 32  # consecutive servers, which a search can pass over together
-ROUNDING = 1e-6  # cores, more than a sum of them can be off by
+BLOCK = 32  # the number of consecutive servers in a block
+CORES_TOLERANCE = 1e-6  # more than a sum of cores can be off by through rounding
 
 
-class Room(NamedTuple):
-    """``amounts[outlook, s]`` is the room of server s, which is none if it is closed, and ``cores[outlook]`` that of all.
+class Rooms(NamedTuple):
+    """The room of every server. Each comment says how the array is indexed, and what it holds."""
 
-    A set has ``sizes[set]`` servers in ``members[set]``, and ``places[set, s]`` is where s is among them, or -1.
-    ``gained_in[outlook, s]`` is the step of backfilling in which s last gained room, and ``steps[0]`` the present one.
-    None of the servers that have gained has more room than ``most_gained[outlook]``, and none of a block that has free
-    cores has more than ``ceilings[outlook, block]``.
-    """
-
-    amounts: np.ndarray
-    cores: np.ndarray
-    sizes: np.ndarray
-    members: np.ndarray
-    places: np.ndarray
-    gained_in: np.ndarray
-    most_gained: np.ndarray
-    ceilings: np.ndarray
-    steps: np.ndarray
-    pool: np.ndarray
-    may_use: np.ndarray  # by partition and pool
-    may_use_block: np.ndarray  # by partition and block: whether it may use any server there
+    amounts: np.ndarray  # [kind, s, resource]: the room of server s, which is none if it is closed
+    cores: np.ndarray  # [kind]: the cores in the room of all servers together
+    sizes: np.ndarray  # [set]: how many servers it has
+    members: np.ndarray  # [set, place]: those servers, in no order
+    places: np.ndarray  # [set, s]: where server s is among the members, or -1
+    gained_in: np.ndarray  # [kind, s]: the step in which server s last gained room
+    most_gained: np.ndarray  # [kind, resource]: a ceiling on the room of the servers that have gained
+    ceilings: np.ndarray  # [kind, block, resource]: a ceiling on the room of those that have free cores
+    steps: np.ndarray  # [0]: the present step. Each search for a task to offer is one.
+    pool: np.ndarray  # [s]: its pool
+    may_use: np.ndarray  # [partition, pool]: whether the partition has that pool
+    may_use_block: np.ndarray  # [partition, block]: whether it has any server of that block
 
 
-def prepare(pool: np.ndarray, may_use: np.ndarray) -> Room:
-    """The room of servers in these pools, all of which have yet to be noted."""
+def prepare(pool: np.ndarray, may_use: np.ndarray) -> Rooms:
+    """The room of servers in these pools. All start in the set `CHANGED`, so the first pass records their room."""
     count = len(pool)
     block_starts = np.arange(0, count, BLOCK)
-    room = Room(
-        amounts=np.zeros((len(OUTLOOKS), count, RESOURCE_COUNT)),
-        cores=np.zeros(len(OUTLOOKS)),
+    rooms = Rooms(
+        amounts=np.zeros((KINDS, count, RESOURCE_COUNT)),
+        cores=np.zeros(KINDS),
         sizes=np.zeros(SETS, np.int64),
         members=np.empty((SETS, count), np.uint32),
         places=np.full((SETS, count), -1, np.int32),
-        gained_in=np.zeros((len(OUTLOOKS), count), np.int64),
-        most_gained=np.zeros((len(OUTLOOKS), RESOURCE_COUNT)),
-        ceilings=np.zeros((len(OUTLOOKS), len(block_starts), RESOURCE_COUNT)),
+        gained_in=np.zeros((KINDS, count), np.int64),
+        most_gained=np.zeros((KINDS, RESOURCE_COUNT)),
+        ceilings=np.zeros((KINDS, len(block_starts), RESOURCE_COUNT)),
         steps=np.zeros(1, np.int64),
         pool=pool.astype(np.uint16),
         may_use=np.array(may_use, bool, order="C"),
         may_use_block=np.ascontiguousarray(np.logical_or.reduceat(may_use[:, pool], block_starts, axis=1)),
     )
-    room.sizes[CHANGED] = count
-    room.members[CHANGED] = np.arange(count)
-    room.places[CHANGED] = np.arange(count)
-    return room
+    rooms.sizes[CHANGED] = count
+    rooms.members[CHANGED] = np.arange(count)
+    rooms.places[CHANGED] = np.arange(count)
+    return rooms
 
 
 @inlined
-def add(which: int, s: int, room: Room) -> None:
+def add(which: int, s: int, rooms: Rooms) -> None:
     """Put server s in a set, unless it is there."""
-    if room.places[which, s] < 0:
-        room.places[which, s] = room.sizes[which]
-        room.members[which, room.sizes[which]] = s
-        room.sizes[which] += 1
+    if rooms.places[which, s] < 0:
+        rooms.places[which, s] = rooms.sizes[which]
+        rooms.members[which, rooms.sizes[which]] = s
+        rooms.sizes[which] += 1
 
 
 @inlined
-def discard(which: int, s: int, room: Room) -> None:
+def discard(which: int, s: int, rooms: Rooms) -> None:
     """Take server s out of a set, if it is there. The last member takes its place."""
-    place = room.places[which, s]
+    place = rooms.places[which, s]
     if place >= 0:
-        room.sizes[which] -= 1
-        last = room.members[which, room.sizes[which]]
-        room.members[which, place] = last
-        room.places[which, last] = place
-        room.places[which, s] = -1
+        rooms.sizes[which] -= 1
+        last = rooms.members[which, rooms.sizes[which]]
+        rooms.members[which, place] = last
+        rooms.places[which, last] = place
+        rooms.places[which, s] = -1
 
 
 @inlined
-def take(which: int, room: Room) -> int:
-    """Take any server out of a set."""
-    room.sizes[which] -= 1
-    s = int(room.members[which, room.sizes[which]])
-    room.places[which, s] = -1
+def take(which: int, rooms: Rooms) -> int:
+    """Take any server out of a set that is not empty, and return it."""
+    rooms.sizes[which] -= 1
+    s = int(rooms.members[which, rooms.sizes[which]])
+    rooms.places[which, s] = -1
     return s
 
 
 @inlined
-def note(outlook: int, s: int, amounts: np.ndarray, room: Room) -> None:
-    """Record that server s now has these amounts of room in an outlook."""
-    noted = room.amounts[outlook, s]
-    has_gained = not covers(noted, amounts)
-    room.cores[outlook] = less(room.cores[outlook], noted[CORES] - amounts[CORES])
+def record(kind: int, s: int, amounts: np.ndarray, rooms: Rooms) -> None:
+    """Record that server s now has these amounts of one kind of room, and whether that is a gain."""
+    recorded = rooms.amounts[kind, s]
+    has_gained = not covers(recorded, amounts)
+    rooms.cores[kind] = less(rooms.cores[kind], recorded[CORES] - amounts[CORES])
     for r in range(RESOURCE_COUNT):
-        noted[r] = amounts[r]
+        recorded[r] = amounts[r]
     if amounts[CORES] <= 0:
-        discard(GAINED + outlook, s, room)
+        discard(GAINED + kind, s, rooms)
     elif has_gained:
-        add(GAINED + outlook, s, room)
-        room.gained_in[outlook, s] = room.steps[0]
-        _raise_to(amounts, room.most_gained[outlook])
-        _raise_to(amounts, room.ceilings[outlook, s // BLOCK])
-    if not room.sizes[GAINED + outlook]:
-        _reset(room.most_gained[outlook])
+        add(GAINED + kind, s, rooms)
+        rooms.gained_in[kind, s] = rooms.steps[0]
+        _raise_to(amounts, rooms.most_gained[kind])
+        _raise_to(amounts, rooms.ceilings[kind, s // BLOCK])
+    if not rooms.sizes[GAINED + kind]:
+        _reset(rooms.most_gained[kind])
 
 
 @inlined
@@ -133,51 +140,59 @@ def _reset(ceiling: np.ndarray) -> None:
 
 
 @inlined
-def in_block(block: int, room: Room) -> tuple[int, int]:
+def in_block(block: int, rooms: Rooms) -> tuple[int, int]:
     """The first server of a block, and the one after its last."""
-    return block * BLOCK, min((block + 1) * BLOCK, len(room.pool))
+    return block * BLOCK, min((block + 1) * BLOCK, len(rooms.pool))
 
 
 @inlined
-def lower_ceiling(outlook: int, block: int, room: Room) -> None:
-    """Make a block's ceiling exact. It is left too high as room is taken, until a search enters the block in vain."""
-    ceiling = room.ceilings[outlook, block]
+def lower_ceiling(kind: int, block: int, rooms: Rooms) -> None:
+    """Make a block's ceiling exact.
+
+    A ceiling is raised as soon as room appears, but is left too high when room is taken. It is only lowered once a
+    search has entered the block in vain.
+    """
+    ceiling = rooms.ceilings[kind, block]
     _reset(ceiling)
-    first, stop = in_block(block, room)
+    first, stop = in_block(block, rooms)
     for s in range(first, stop):
-        if room.amounts[outlook, s, CORES] > 0:
-            _raise_to(room.amounts[outlook, s], ceiling)
+        if rooms.amounts[kind, s, CORES] > 0:
+            _raise_to(rooms.amounts[kind, s], ceiling)
 
 
 @inlined
-def has_gains(room: Room) -> bool:
-    return room.sizes[GAINED + FREE] + room.sizes[GAINED + KEPT] > 0
+def has_gains(rooms: Rooms) -> bool:
+    """Whether any server has gained room that some waiting task has not been compared with."""
+    return rooms.sizes[GAINED + FREE] + rooms.sizes[GAINED + EXTRA] > 0
 
 
 @inlined
-def forget_gains(first_step: int, room: Room) -> None:
-    """End a pass over the waiting tasks. Room that appeared after its first step is still news to some of them."""
-    for outlook in range(KEPT + 1):
-        for place in range(room.sizes[GAINED + outlook] - 1, -1, -1):
-            s = room.members[GAINED + outlook, place]
-            if room.gained_in[outlook, s] <= first_step:
-                discard(GAINED + outlook, s, room)
-        if not room.sizes[GAINED + outlook]:
-            _reset(room.most_gained[outlook])
+def forget_gains(first_step: int, rooms: Rooms) -> None:
+    """End a pass over the waiting tasks, by forgetting the gains that all of them have been compared with.
+
+    A gain after the pass's `first_step` is kept, since the tasks at the front were tried before it.
+    """
+    for kind in range(KINDS):
+        for place in range(rooms.sizes[GAINED + kind] - 1, -1, -1):
+            s = rooms.members[GAINED + kind, place]
+            if rooms.gained_in[kind, s] <= first_step:
+                discard(GAINED + kind, s, rooms)
+        if not rooms.sizes[GAINED + kind]:
+            _reset(rooms.most_gained[kind])
 
 
 @inlined
-def takes(outlook: int, s: int, waiter: Record, room: Room) -> bool:
-    """Whether server s has room for a part of a waiting task."""
-    return covers(room.amounts[outlook, s], waiter.request) and room.may_use[waiter.partition, room.pool[s]]
+def has_room_on(kind: int, s: int, waiter: Record, rooms: Rooms) -> bool:
+    """Whether server s is of a waiting task's partition, and has room of this kind for one part of it."""
+    return covers(rooms.amounts[kind, s], waiter.request) and rooms.may_use[waiter.partition, rooms.pool[s]]
 
 
 @inlined
-def _count_gained(outlook: int, enough: int, waiter: Record, room: Room) -> int:
+def _count_gained(kind: int, enough: int, waiter: Record, rooms: Rooms) -> int:
     """How many of the servers that have gained have room for a part, counting no further than `enough`."""
     found = 0
-    for place in range(room.sizes[GAINED + outlook]):
-        if takes(outlook, room.members[GAINED + outlook, place], waiter, room):
+    for place in range(rooms.sizes[GAINED + kind]):
+        if has_room_on(kind, rooms.members[GAINED + kind, place], waiter, rooms):
             found += 1
             if found == enough:
                 break
@@ -185,39 +200,43 @@ def _count_gained(outlook: int, enough: int, waiter: Record, room: Room) -> int:
 
 
 @inlined
-def _count_all(outlook: int, enough: int, waiter: Record, room: Room) -> int:
-    """The same among all servers."""
+def _count_all(kind: int, enough: int, waiter: Record, rooms: Rooms) -> int:
+    """How many of all servers have room for a part, counting no further than `enough`."""
     found = 0
-    for block in range(room.ceilings.shape[1]):
+    for block in range(rooms.ceilings.shape[1]):
         if (
-            covers(room.ceilings[outlook, block], waiter.request)
-            and room.may_use_block[waiter.partition, block]
+            covers(rooms.ceilings[kind, block], waiter.request)
+            and rooms.may_use_block[waiter.partition, block]
         ):
             found_before = found
-            first, stop = in_block(block, room)
+            first, stop = in_block(block, rooms)
             for s in range(first, stop):
-                if takes(outlook, s, waiter, room):
+                if has_room_on(kind, s, waiter, rooms):
                     found += 1
                     if found == enough:
                         return found
             if found == found_before:
-                lower_ceiling(outlook, block, room)
+                lower_ceiling(kind, block, rooms)
     return found
 
 
 @inlined
-def is_enough(needed: int, waiter: Record, room: Room) -> bool:
-    """Whether so many servers have room for a part of a task, in its outlook. If not, it notes how many it `lacks`."""
+def enough_servers(needed: int, waiter: Record, rooms: Rooms) -> bool:
+    """Whether `needed` servers have room for a part of a waiting task, counting the kind of room that it may use.
+
+    The cheapest tests come first. If the answer is no, ``waiter.missing`` is left at no more than the shortfall.
+    """
     if waiter.request[CORES] == 0:  # less than a billionth, which fits even on a full server
         return True
-    outlook = waiter.outlook
-    cores = room.cores[outlook] + ROUNDING
-    if needed * waiter.request[CORES] > cores:
-        waiter.lacks = max(waiter.lacks - room.sizes[GAINED + outlook], 1)
+    kind = waiter.room_kind
+    cores = rooms.cores[kind] + CORES_TOLERANCE
+    if needed * waiter.request[CORES] > cores:  # even all servers together have too few
+        waiter.missing = max(waiter.missing - rooms.sizes[GAINED + kind], 1)
         return False
-    if waiter.lacks > 0:
-        waiter.lacks -= _count_gained(outlook, waiter.lacks, waiter, room)
-        if waiter.lacks > 0 or needed == 1:
-            return waiter.lacks == 0
-    waiter.lacks = needed - _count_all(outlook, needed, waiter, room)
-    return waiter.lacks == 0
+    if waiter.missing > 0:  # it was short of servers before, so only those that have gained can help
+        waiter.missing -= _count_gained(kind, waiter.missing, waiter, rooms)
+        if waiter.missing > 0 or needed == 1:
+            return waiter.missing == 0
+    # A server that had room for one of its parts may have lost it since, so all must be counted.
+    waiter.missing = needed - _count_all(kind, needed, waiter, rooms)
+    return waiter.missing == 0

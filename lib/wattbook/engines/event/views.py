@@ -10,35 +10,52 @@ from wattbook.engines.record import NOTES
 
 
 class Task:
-    """The task on offer. For a job that spans servers, the requests are those of one part.
+    """The task that a policy is asked about, which its functions get as `task`.
+
+    This class only describes the fields, and is never instantiated. Times are in seconds on the workload's clock. For a
+    job that spans servers, the requests are those of one part. A policy may set only `label` and `planned_start`.
 
     Attributes
     ----------
-    number
+    number : int
         Its row in the workload, from 0.
-    now, submit
-        The present time, and when it was submitted.
-    cores, memory, storage, gpus
-        What it asks for. `request` has the same four as an array.
-    parts
+    now : float
+        The present time.
+    submit : float
+        When it was submitted.
+    cores : float
+        The cores that it asks for.
+    memory : float
+        The memory that it asks for, in GiB.
+    storage : float
+        The storage that it asks for, in GiB.
+    gpus : float
+        The GPUs that it asks for.
+    request : numpy.ndarray
+        Its cores, memory, storage and GPUs as one array.
+    parts : int
         How many servers it spans. `choose` is asked once for each.
-    estimate
-        Its expected run time at speed 1. Where the workload gives none, this is the true duration.
-    deadline, timeout
-        When it should be done, and after how many seconds of running it is stopped. Either may be inf.
-    priority, latency
-        The workload's columns, by default 10 and 0. Latency class 0 is work that can wait.
-    latest
+    estimate : float
+        Its expected run time at speed 1, in seconds. Where the workload gives none, this is the true duration.
+    deadline : float
+        When it should be done, or inf.
+    timeout : float
+        After how many seconds of running it is stopped, or inf.
+    priority : float
+        The workload's column, by default 10. Under ``queue="priority"``, the lowest goes first.
+    latency : float
+        The workload's latency class, by default 0, which is work that can wait.
+    latest : float
         The time past which `when` cannot hold it: by `max_delay_s`, and so that it can meet its deadline. Or inf.
-    asked
+    asked : int
         In `when`, how often that has been asked about this task before.
-    planned_start
-        Yours to set in `when`, if you answer an earlier time so as to be asked again. It is booked from then.
-    waiting
+    planned_start : float
+        Yours to set in `when`, if you answer an earlier time so as to be asked again. The task is booked from then.
+    waiting : int
         How many other tasks are in the queue.
-    draw
-        A uniform number from 0 to 1, from the run's seed.
-    label
+    draw : float
+        A uniform random number from 0 to 1, from the run's seed.
+    label : float
         Yours to set in `choose`. An empty server takes the label of its first task.
     """
 
@@ -64,40 +81,79 @@ class Task:
 
 
 class Server:
-    """One server, as ``servers[s]``.
+    """One server as a policy sees it, such as ``servers[s]``.
+
+    This class only describes the fields, and is never instantiated. Times are in seconds on the workload's clock. A policy
+    may set none of the fields.
 
     Attributes
     ----------
-    number
+    number : int
         Its place in `servers`, which is what `choose` returns.
-    cores, memory, storage, gpus
-        What it has, also as the array `capacity`. Memory and storage are inf where the cluster sets no limit.
-    free_cores, free_memory, free_storage, free_gpus
-        What no task holds, also as the array `free`.
-    tasks
+    cores : float
+        The cores that it has.
+    memory : float
+        Its memory in GiB, or inf where the cluster sets no limit.
+    storage : float
+        Its storage in GiB, or inf where the cluster sets no limit.
+    gpus : float
+        The GPUs that it has.
+    capacity : numpy.ndarray
+        Its cores, memory, storage and GPUs as one array.
+    free_cores : float
+        The cores that no task holds.
+    free_memory : float
+        The memory that no task holds, in GiB.
+    free_storage : float
+        The storage that no task holds, in GiB.
+    free_gpus : float
+        The GPUs that no task holds.
+    free : numpy.ndarray
+        Those four as one array.
+    tasks : int
         How many tasks it holds.
-    speed
-        Its top speed. A task runs for ``task.estimate / server.speed``.
-    idle_w, peak_w, sleep_w, power_w
-        Its watts when empty and full, without GPUs; when asleep; and now, all told.
-    gpu_idle_w, gpu_peak_w
-        The watts of one of its GPUs when free and when held.
-    inefficiency
+    speed : float
+        Its top speed. A task is expected to run for ``task.estimate / server.speed``.
+    power_w : float
+        Its watts now, GPUs included.
+    idle_w : float
+        Its watts when it is awake and empty, without GPUs.
+    peak_w : float
+        Its watts when all cores are busy, without GPUs.
+    sleep_w : float
+        Its watts when it is asleep.
+    gpu_idle_w : float
+        The watts of one of its GPUs when free.
+    gpu_peak_w : float
+        The watts of one of its GPUs when held.
+    inefficiency : float
         Its watts at full load for each core or, if it has GPUs, for each GPU.
-    awake, ready_at
-        Whether it is awake or booting, and if so from when it can run tasks.
-    open
+    awake : bool
+        Whether it is awake or booting.
+    ready_at : float
+        If it is awake or booting, the time from which it can run tasks.
+    open : bool
         False while `how_many` or a pattern keeps it from taking tasks.
-    planned
-        Whether `awake` or `how_many` keeps it awake even when it is empty.
-    busy_until
-        When its tasks are expected to have ended, going by estimates. It is -inf when empty.
-    label
+    planned : bool
+        Whether the option `awake` or `how_many` keeps it awake even when it is empty.
+    busy_until : float
+        When its tasks are expected to have ended, going by estimates. It is -inf when the server is empty.
+    label : float
         The ``task.label`` of its first task, or 0 while it is empty.
-    boot_s, idle_timeout_s, switch_on_j, switch_off_j
-        As in the cluster file.
-    kind, module, group
-        Its entry in the cluster file, its cooling module, and the servers that share both. Each is counted from 0.
+    boot_s : float
+        The seconds that it takes to boot.
+    idle_timeout_s : float
+        The seconds for which it stays awake once it is empty.
+    switch_on_j : float
+        The joules that it takes to wake it.
+    switch_off_j : float
+        The joules that it takes to put it to sleep.
+    kind : int
+        Its entry in the cluster file, from 0.
+    module : int
+        Its cooling module, from 0.
+    group : int
+        Its group, from 0. A group is the servers of one kind in one module.
     """
 
     free_cores: float
@@ -117,27 +173,42 @@ class Server:
 
 
 class Tick:
-    """What `how_many` is told, every `control_s`. The tasks that arrive at a tick's own instant come after it.
+    """What `how_many` is told every `control_s` seconds, as `tick`.
+
+    This class only describes the fields, and is never instantiated. The tasks that arrive at a tick's own instant come
+    after it. A policy may write only to `notes`.
 
     Attributes
     ----------
-    number, now, step_s
-        The tick's number from 0, its time, and the time between ticks. Tick 0 is at the first submission.
-    busy_cores
+    number : int
+        The tick's number. Tick 0 is at the first submission.
+    now : float
+        Its time in seconds.
+    step_s : float
+        The seconds between ticks.
+    busy_cores : float
         The cores that tasks hold.
-    waiting, waiting_cores
-        The tasks in the queue, and the cores that they ask for.
-    capped
+    waiting : int
+        How many tasks are in the queue.
+    waiting_cores : float
+        The cores that those ask for.
+    capped : bool
         Whether the first of those waits for `power_cap_w`, and not for a server.
-    held
-        The tasks that `when` is holding.
-    arrivals, arrived_cores, arrived_work
-        The tasks that came to the queue since the last tick, their cores, and their cores times their estimates.
-    rejected
-        How many of those found the queue full.
-    awake, wanted
-        The servers that are awake, booting or draining, and the last answer.
-    notes
+    held : int
+        How many tasks `when` is holding.
+    arrivals : int
+        How many tasks came to the queue since the last tick, even if they started at once.
+    arrived_cores : float
+        The cores that those ask for.
+    arrived_work : float
+        The sum of their cores times their estimates, in core seconds.
+    rejected : int
+        How many of them found the queue full.
+    awake : int
+        How many servers are awake, booting, or finishing their tasks before they sleep.
+    wanted : int
+        The last answer of `how_many`.
+    notes : numpy.ndarray
         64 floats of your own, which start at zero and last from tick to tick.
     """
 
@@ -157,17 +228,16 @@ class Tick:
     capped: bool
 
 
-# The engine's own notes on a server. `relief` is the busy cores that its power curve does not see, since their tasks
-# run at lower levels, and `gpu_relief` likewise.
-# `slot` is its place in the list of awake servers, and `stint` the row of its present waking.
-# `has_changed` and `changed_before` link it into a list of the module `sorting`.
-_KEPT = {
-    "timed": bool,
-    "has_changed": bool,
-    "changed_before": int,
-    "slot": int,
-    "stint": int,
-    "sleep_at": float,
+# The fields of a server that only the engine uses.
+_ENGINE_FIELDS = {
+    "has_timer": bool,  # whether it is in `Fleet.timers`
+    "has_changed": bool,  # whether it is on the list of servers that the sortings have yet to move
+    "changed_before": int,  # the next server on that list
+    "awake_place": int,  # its place in `State.awake`
+    "stint": int,  # the row of `Fleet.stints` for its present waking
+    "sleep_at": float,  # when it is to sleep if it stays empty
+    # The cores and GPUs that are held but that its power does not count. A core that runs at a lower level counts as
+    # a fraction of one, and a core that backfilling hides does not count at all.
     "relief": float,
     "gpu_relief": float,
 }
@@ -176,5 +246,7 @@ _KEPT = {
 TASK = record_type(
     Task.__annotations__ | {"partition": int}, [("may_use", "u1", MAX_POOLS)], {"request": "cores"}
 )
-SERVER = record_type(Server.__annotations__ | _KEPT, SPEC, {"capacity": "cores", "free": "free_cores"})
+SERVER = record_type(
+    Server.__annotations__ | _ENGINE_FIELDS, SPEC, {"capacity": "cores", "free": "free_cores"}
+)
 TICK = record_type(Tick.__annotations__, [("notes", "f8", NOTES)])
