@@ -9,7 +9,7 @@ import logging
 import os
 import re
 import types
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import cache, partial
 from numbers import Real
 from typing import Any, TypeVar
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 # Users' functions by fingerprint and signature, with None for those that numba cannot compile.
 _compiled: dict[tuple[str, Signature], Dispatcher | None] = {}
-_types: dict[Hashable, NumbaType] = {}
+_types: dict[object, NumbaType] = {}
 
 
 class NotCompilable(Exception):
@@ -85,7 +85,7 @@ def _type_of(value: object) -> NumbaType:
     return _types[key]
 
 
-def _type_key(value: Any) -> Hashable:
+def _type_key(value: object) -> object:
     """A key that is quick to make, and is equal only for values of the same numba type."""
     if isinstance(value, tuple):
         return type(value), *map(_type_key, value)
