@@ -54,6 +54,11 @@ def test_a_whole_file_is_fetched_once(mirror, command):
     assert mirror.requests == [LIST, PART]
 
 
+def test_one_name_needs_no_list(mirror):
+    (path,) = wb.fetch("google-2011", 1)
+    assert path.read_bytes() == BODY
+
+
 def test_a_broken_download_leaves_no_partial_file(mirror, command, tmp_path):
     done = command("fetch", "google-2011")
     assert (done.returncode, files(tmp_path)) == (1, ["part-00000-of-00500.csv.gz"])

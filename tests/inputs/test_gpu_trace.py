@@ -6,7 +6,7 @@ import pytest
 
 import wattbook as wb
 from wattbook.core import coverage
-from wattbook.inputs import generating, gpu_jobs
+from wattbook.inputs import calibration, gpu_jobs
 
 DAY = 86400
 HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,qos,pod_phase,creation_time,deletion_time,scheduled_time\n"
@@ -138,7 +138,7 @@ def test_generated_jobs_are_like_the_real_ones(real_pods):
             "cores": tasks.duration @ tasks.cores / (34 * DAY),
         }
 
-    assert gpu_jobs.calibrate(real_pods).items() <= generating.statistics("gpu").items()
+    assert gpu_jobs.calibrate(real_pods).items() <= calibration.bundled("gpu").items()
     real = figures(coverage.clipped(real_pods, np.inf))
     made = pd.DataFrame(figures(wb.generate_workload("gpu", 34 * 24, seed=seed)) for seed in range(10))
     print(real, made.mean(), sep="\n")

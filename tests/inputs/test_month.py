@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import wattbook as wb
-from wattbook.inputs import generating, month_fitting
+from wattbook.inputs import calibration, month_fitting
 
 DAY = 86400
 
@@ -64,4 +64,4 @@ def test_the_load_follows_the_real_cell(real):
 def test_the_bundled_statistics_are_those_of_the_real_data(real):
     series = real("google-2011-usage-series")
     fitted = month_fitting.calibrate(real("google-2011"), series / "GCD_VMs.tar.gz", series / "gc11.csv.gz")
-    assert fitted.items() <= generating.statistics("month").items()
+    assert fitted.items() <= calibration.bundled("month").items()

@@ -1,11 +1,12 @@
 import gzip
+import inspect
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import wattbook as wb
-from wattbook.inputs import delimited
+from wattbook.inputs import delimited, reading
 
 CLEAN = "submit,duration,cores\n0,3600,0.5\n1500.25,90,2\n"
 VALUES = [[0, 3600, 0.5], [1500.25, 90, 2]]
@@ -86,6 +87,18 @@ def test_other_names_through_a_mapping(write):
         write("Queued At,duration,cores,NCPUS\n1,2,3,4\n"), columns={"submit": "Queued At", "cores": "ncpus"}
     )
     assert tasks.to_numpy().tolist() == [[1, 2, 4]]
+
+
+@pytest.mark.parametrize("option", ["max_instances", "colums"])
+def test_an_option_that_the_format_lacks_is_refused_by_name(write, option):
+    with pytest.raises(wb.InputError, match=f"plain format has no option {option}; it has columns, decimal"):
+        wb.read_workload(write(CLEAN), **{option: 1})
+
+
+@pytest.mark.parametrize("format", reading.FORMATS)
+def test_read_workload_names_every_option_of_a_format(format):
+    options = list(inspect.signature(reading._reader(format).read).parameters)[2:]
+    assert set(options) <= set(inspect.signature(wb.read_workload).parameters)
 
 
 def test_window_and_sample_account_for_every_row_in_any_container(tmp_path, monkeypatch):

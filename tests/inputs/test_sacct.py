@@ -9,7 +9,7 @@ import pytest
 
 import wattbook as wb
 from cases import cluster_of_the_docs
-from wattbook.inputs import sacct
+from wattbook.inputs import sacct_rows
 
 JOB = {
     "JobID": "1",
@@ -154,8 +154,8 @@ def test_json_and_a_single_users_log_get_advice(write, caplog):
 
 def test_the_guide_gives_the_command_whose_fields_are_read():
     guide = (Path(__file__).parents[2] / "docs/your-cluster.md").read_text(encoding="utf-8")
-    assert sacct.COMMAND in re.sub(r" \\\n +", " ", guide)
-    assert set(sacct.COMMAND.rpartition("=")[2].lower().split(",")) <= sacct.USED
+    assert sacct_rows.COMMAND in re.sub(r" \\\n +", " ", guide)
+    assert set(sacct_rows.COMMAND.rpartition("=")[2].lower().split(",")) <= sacct_rows.USED
 
 
 def test_total_cpu_gives_the_use_where_it_can_be_trusted(write):

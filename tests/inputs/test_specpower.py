@@ -22,6 +22,12 @@ def test_a_cluster_file_names_a_report_as_its_curve(write):
     assert cluster.table().loc[2, ["cores", "idle_w", "peak_w"]].tolist() == [8, 125, 350]
 
 
+def test_a_path_may_begin_at_home(write, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(REPORT, "r.txt")
+    assert wb.read_specpower("~/r.txt").cores == 8
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -17,6 +18,7 @@ LABELS = ["name", "gpu_spec", "qos"]
 
 
 def layout(lines: list[str]) -> delimited.Layout | None:
+    """How a list of pods is laid out, or None if these are not its first lines."""
     return delimited.find_header(lines, lambda names: {"cpu_milli", "memory_mib"} <= set(names))
 
 
@@ -34,11 +36,7 @@ def read(paths: list[Path], selection: Selection, decimal: str | None = None) ->
         for batch in delimited.batches(path, form, REQUESTS + TIMES + labels):
             spelling.settle(batch, REQUESTS + TIMES, form.separator)
             pods = pd.DataFrame({name: spelling.numbers(batch, name) for name in REQUESTS + TIMES})
-            for name in ("num_gpu", "gpu_milli"):
-                refuse(batch, name, pa.array(~(pods[name] >= 0)), "must be a number, zero or more")
-            refuse(batch, "gpu_milli", pa.array(pods.gpu_milli > 1000), "is more than a whole GPU, 1000")
-            shares_several = pa.array((pods.num_gpu > 1) & (pods.gpu_milli < 1000))
-            refuse(batch, "gpu_milli", shares_several, "must be 1000 for a pod with several GPUs")
+            _check_gpus(batch, pods)
             faults = {
                 "never scheduled": pods.scheduled_time.isna(),
                 "no deletion, or one before the start": ~(pods.deletion_time >= pods.scheduled_time),
@@ -49,6 +47,15 @@ def read(paths: list[Path], selection: Selection, decimal: str | None = None) ->
     selection.notes.append(
         "Alibaba's pods count as busy from scheduling to deletion, since the trace does not say what they used."
     )
+
+
+def _check_gpus(batch: delimited.Batch, pods: pd.DataFrame) -> None:
+    """A pod asks for whole GPUs, or for thousandths of one."""
+    for name in ("num_gpu", "gpu_milli"):
+        refuse(batch, name, pa.array(~(pods[name] >= 0)), "must be a number, zero or more")
+    refuse(batch, "gpu_milli", pa.array(pods.gpu_milli > 1000), "is more than a whole GPU, 1000")
+    shares_several = pa.array((pods.num_gpu > 1) & (pods.gpu_milli < 1000))
+    refuse(batch, "gpu_milli", shares_several, "must be 1000 for a pod with several GPUs")
 
 
 def _tasks(pods: pd.DataFrame) -> pd.DataFrame:
@@ -64,15 +71,15 @@ def _tasks(pods: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _labels(batch: delimited.Batch) -> dict[str, pd.Series]:
+def _labels(batch: delimited.Batch) -> dict[str, pd.Series | np.ndarray]:
     """The models of GPU that a pod accepts are its partitions. Only best-effort pods may be deferred."""
     texts = batch.table.to_pandas()
     columns = {}
     if "name" in texts:
         columns["job"] = texts["name"].astype("category")
     if "gpu_spec" in texts:
-        is_free = texts.gpu_spec.str.lower().isin(["", "nan"])
-        columns["partition"] = texts.gpu_spec.str.replace("|", ",").mask(is_free).astype("category")
+        accepts_any = texts.gpu_spec.str.lower().isin(["", "nan"])
+        columns["partition"] = texts.gpu_spec.str.replace("|", ",").mask(accepts_any).astype("category")
     if "qos" in texts:
-        columns["latency"] = (texts.qos.str.upper() != "BE").astype(float)
+        columns["latency"] = np.where(texts.qos.str.upper() == "BE", 0.0, 1.0)
     return columns

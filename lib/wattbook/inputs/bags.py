@@ -10,6 +10,8 @@ from wattbook.errors import InputError, unknown
 
 MIPS = 10_000  # at full speed
 LENGTH_MI = (600_000, 7_200_000)  # the shortest and the longest task, in million instructions
+FEWEST_TASKS = 2  # of a job
+MOST_TASKS = 32
 CHOICES = {
     "lengths": ["independent", "equal"],
     "average": ["job", "workload"],
@@ -28,31 +30,49 @@ def generate_bags(
     average: Literal["job", "workload"] = "job",
     arrivals: Literal["poisson", "regular"] = "poisson",
 ) -> pd.DataFrame:
-    """Jobs with 2 to 32 tasks of 600,000 to 7,200,000 million instructions each, and a deadline for each job.
+    """Generate bags of tasks with deadlines, the workload of the DVS paper.
 
-    A deadline allows an average task's run time at `reference_speed`, plus a share of it drawn from `slack`.
-    One seed gives the same random draws whatever the gap, the deadline rule and the three options, so runs can be paired.
+    A job has 2 to 32 tasks of 600,000 to 7,200,000 million instructions each, and one deadline::
+
+        deadline = submit + average run time / reference_speed * (1 + extra)
+
+    where `extra` is drawn evenly from `slack`. One seed gives the same random draws whatever the other arguments but
+    `jobs`, so runs can be paired.
 
     Parameters
     ----------
-    jobs
+    jobs : int, default 1000
         How many jobs.
-    gap_s
+    gap_s : float, default 240
         The mean time between two jobs, in seconds.
-    reference_speed
+    seed : int, default 0
+        Seeds the gaps, the sizes, the lengths and the deadlines.
+    reference_speed : float, default 0.7
         The speed at which the average run time is taken, as a share of the full 10,000 MIPS.
-    slack
+    slack : (float, float), default (0.2, 1.0)
         The least and the most extra time, as shares of the average run time.
-    lengths
+    lengths : {"independent", "equal"}, default "independent"
         Whether each task's length is drawn by itself, or all tasks of a job have one length.
-    average
+    average : {"job", "workload"}, default "job"
         Whether the average is over the job's own tasks, or is the mean of the range of lengths for every job.
-    arrivals
+    arrivals : {"poisson", "regular"}, default "poisson"
         Whether the gaps are exponential, or all exactly `gap_s`.
 
     Returns
     -------
-    A row per task: `submit` and `deadline` in seconds, `duration` in seconds at full speed, `cores` and `job`.
+    pandas.DataFrame
+        A row for each task: `submit` and `deadline` in seconds, `duration` in seconds at full speed, `cores` and `job`.
+
+    References
+    ----------
+    Kim, Buyya and Kim (2007), doi:10.1109/CCGRID.2007.85, slide 26.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> tasks = wb.generate_bags(3, gap_s=60, arrivals="regular")
+    >>> tasks.submit.unique().tolist()
+    [60.0, 120.0, 180.0]
     """
     if not (jobs >= 1 and 0 < gap_s < np.inf and 0 < reference_speed < np.inf):
         raise InputError(
@@ -61,11 +81,11 @@ def generate_bags(
     for name, word in {"lengths": lengths, "average": average, "arrivals": arrivals}.items():
         if word not in CHOICES[name]:
             raise unknown(f"value of {name}:", word, CHOICES[name])
-    workload.refuse_too_many(17 * jobs, "the generated workload")
+    workload.refuse_too_many(jobs * (FEWEST_TASKS + MOST_TASKS) / 2, "the generated workload")
 
     rng = np.random.default_rng(seed)
     gaps = rng.exponential(1, jobs)
-    sizes = rng.integers(2, 33, jobs)
+    sizes = rng.integers(FEWEST_TASKS, MOST_TASKS + 1, jobs)
     job = np.arange(jobs).repeat(sizes)
     duration = rng.uniform(*LENGTH_MI, len(job)) / MIPS
     extra = rng.uniform(*slack, jobs)

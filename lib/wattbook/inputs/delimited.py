@@ -1,13 +1,17 @@
-"""Tables as people save them, in text or Parquet: finding the header, and streaming the rows below it."""
+"""Tables as people save them, in text or Parquet: finding the header, and streaming the rows below it.
+
+A reader takes the `head` of a file, finds its `Layout` with `find_header`, and then reads `batches` of the columns
+that it wants. Cells arrive as text, which `spelling` turns into numbers and dates.
+"""
 
 import csv
 import re
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,36 +21,42 @@ import pyarrow.csv
 from wattbook import progress
 from wattbook.errors import InputError
 
-SEPARATORS = [",", ";", "\t", "|", " "]
+SEPARATORS = (",", ";", "\t", "|")
+SEPARATORS_AND_SPACE = (*SEPARATORS, " ")
 WHOLE_LINES = "\x1f"  # a separator that no text holds
 PADDING = ' \t\xa0"'
+LINE_END = r"\r\n|\r|\n"
+HEADER_WITHIN = 200  # lines from the top
+FIRST_ROW_WITHIN = 20  # lines from the top, in a format without a header
 HEAD_BYTES = 1 << 16
 BLOCK_BYTES = 1 << 22
 AT_ONCE_BYTES = 1 << 28  # the largest file that `tidy_batches` holds in memory
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[IO[bytes]]:
     """The bytes of a file, unpacked by its ending: .gz, .bz2, .zst, or the first table in a .tar.gz."""
     try:
         if path.name.lower().endswith((".tar.gz", ".tgz")):
             with tarfile.open(path, "r|gz") as archive:
-                tables = (
-                    m for m in archive if m.isfile() and re.fullmatch(r"[^.].*\.csv", Path(m.name).name)
-                )
-                if (member := next(tables, None)) is None:
-                    raise InputError(f"{path}: the archive holds no .csv file")
-                yield archive.extractfile(member)
+                yield _first_table(archive, path)
         else:
             with pa.input_stream(path) as stream:
                 yield stream
     except (OSError, EOFError, tarfile.TarError, pa.ArrowException) as error:
-        cause = (
-            "it is not UTF-8 text; save it as CSV UTF-8"
-            if "UTF8" in str(error)
-            else str(error).split("\n")[0]
-        )
+        cause = str(error).split("\n")[0]
+        if "UTF8" in str(error):
+            cause = "it is not UTF-8 text; save it as CSV UTF-8"
         raise InputError(f"{path}: cannot be read: {cause}") from None
+
+
+def _first_table(archive: tarfile.TarFile, path: Path) -> IO[bytes]:
+    for member in archive:
+        is_table = member.isfile() and re.fullmatch(r"[^.].*\.csv", Path(member.name).name)
+        stream = archive.extractfile(member) if is_table else None
+        if stream is not None:
+            return stream
+    raise InputError(f"{path}: the archive holds no .csv file")
 
 
 def head(path: Path) -> list[str]:
@@ -57,18 +67,32 @@ def head(path: Path) -> list[str]:
         raise InputError(f"{path}: a zip archive or a workbook; unpack it, or save the sheet as CSV UTF-8")
     if b"\0" in data:
         raise InputError(f"{path}: not UTF-8 text; save a spreadsheet as CSV UTF-8")
-    lines = re.split(r"\r\n|\r|\n", data.decode("utf-8-sig", errors="replace"))
+    lines = _decoded_lines(data)
     if not any(line.strip() for line in lines):
         raise InputError(f"{path}: the file is empty")
-    return lines[:-1] or lines if len(data) == HEAD_BYTES else lines
+    if len(data) == HEAD_BYTES and len(lines) > 1:
+        return lines[:-1]  # the last may be cut short
+    return lines
+
+
+def all_lines(path: Path) -> list[str]:
+    """Every line of a text file that is small enough to hold in memory."""
+    with opened(path) as stream:
+        return _decoded_lines(stream.read())
+
+
+def _decoded_lines(data: bytes) -> list[str]:
+    return re.split(LINE_END, data.decode("utf-8-sig", errors="replace"))
 
 
 def cells(line: str, separator: str) -> list[str]:
-    """One line, split."""
-    return [
-        cell.strip()
-        for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "), [])
-    ]
+    """The trimmed cells of a line. Quotes protect only the usual separators, as they do in a spreadsheet's files."""
+    if separator in SEPARATORS_AND_SPACE:
+        reader = csv.reader([line], delimiter=separator, skipinitialspace=separator != " ")
+        found = next(reader, [])
+    else:
+        found = line.split(separator)
+    return [cell.strip() for cell in found]
 
 
 def key(name: str) -> str:
@@ -78,9 +102,18 @@ def key(name: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """How a file is laid out: `names` are its columns' keys, and the rows begin after `skip` lines.
+    """How a table lies in its file.
 
-    They end with line number `stop`, if other text follows them.
+    Attributes
+    ----------
+    separator
+        What stands between two cells.
+    names
+        The `key` of each column.
+    skip
+        How many lines stand above the first row, the header included.
+    stop
+        The number of the table's last line, if other text follows it.
     """
 
     separator: str
@@ -89,34 +122,73 @@ class Layout:
     stop: int | None = None
 
 
-def find_header(lines: list[str], is_header: Callable[[list[str]], bool]) -> Layout | None:
-    """The first line that some separator splits into the wanted columns. Titles above it are passed over."""
-    for number, line in enumerate(lines[:200]):
-        for separator in SEPARATORS:
-            names = [key(cell) for cell in cells(line, separator)]
-            if is_header(names):
-                # The header or the rows may end in empty cells that the other lacks.
-                row = next((cells(row, separator) for row in lines[number + 1 :] if has_content(row)), names)
-                if not any(row[len(names) :]) and not any(names[len(row) :]):
-                    names = (names + [""] * len(row))[: len(row)]
-                return Layout(separator, names, number + 1)
+class Candidate(NamedTuple):
+    """A line near the top of a file, split by one of the separators that it may have. Lines count from 1."""
+
+    number: int
+    separator: str
+    cells: list[str]
+
+    @property
+    def keys(self) -> list[str]:
+        """The cells as names of columns."""
+        return [key(cell) for cell in self.cells]
+
+
+def candidates(lines: list[str], separators: Sequence[str] = SEPARATORS) -> Iterator[Candidate]:
+    """Each line from the top, split by each separator. Every search for the start of a table goes through these.
+
+    A line's commonest separator is tried first. A space is tried last, since it also pads cells.
+    """
+    for number, line in enumerate(lines, 1):
+        commonest_first = sorted(separators, key=line.count, reverse=True)
+        for separator in sorted(commonest_first, key=lambda separator: separator == " "):
+            yield Candidate(number, separator, cells(line, separator))
+
+
+def find_header(
+    lines: list[str], is_header: Callable[[list[str]], bool], separators: Sequence[str] = SEPARATORS_AND_SPACE
+) -> Layout | None:
+    """The layout under the first line whose keys pass `is_header`. Titles above it are passed over."""
+    for header in candidates(lines[:HEADER_WITHIN], separators):
+        names = header.keys
+        if not is_header(names):
+            continue
+        below = next(filter(has_content, lines[header.number :]), None)
+        row = names if below is None else cells(below, header.separator)
+        # The header or the rows may end in empty cells that the other lacks.
+        if not any(row[len(names) :]) and not any(names[len(row) :]):
+            names = to_width(names, len(row))
+        return Layout(header.separator, names, header.number)
     return None
 
 
-def find_rows(lines: list[str], names: list[str], is_row: Callable[[list[str]], bool]) -> Layout | None:
-    """The layout of a format whose columns are fixed, from its first row. A title or header is passed over."""
-    for number, line in enumerate(lines[:20]):
-        for separator in SEPARATORS[:4]:
-            row = cells(line, separator)
-            if len(row) >= len(names) and not any(row[len(names) :]) and is_row(row):
-                # A line above with as many cells, and a number among them, is a faulty row and not a header.
-                above = [cells(line, separator) for line in lines[:number]]
-                rows = (n for n, other in enumerate(above) if len(other) > 3 and any(map(str.isdigit, other)))
-                return Layout(separator, names + [""] * (len(row) - len(names)), next(rows, number))
+def fixed_layout(lines: list[str], names: list[str], is_row: Callable[[list[str]], bool]) -> Layout | None:
+    """The layout of a format that has these columns and no header, from the first line that passes `is_row`."""
+    for row in candidates(lines[:FIRST_ROW_WITHIN]):
+        has_the_width = len(row.cells) >= len(names) and not any(row.cells[len(names) :])
+        if has_the_width and is_row(row.cells):
+            skip = _count_titles(lines[: row.number - 1], row.separator)
+            return Layout(row.separator, to_width(names, len(row.cells)), skip)
     return None
+
+
+def _count_titles(lines: list[str], separator: str) -> int:
+    """How many of the lines above the first good row are titles. One of several cells with a number is a faulty row."""
+    for count, line in enumerate(lines):
+        row = cells(line, separator)
+        if len(row) > 3 and any(cell.isdigit() for cell in row):
+            return count
+    return len(lines)
+
+
+def to_width(names: list[str], width: int) -> list[str]:
+    """The names, cut to this many or filled up with empty ones."""
+    return (names + [""] * width)[:width]
 
 
 def has_content(line: str) -> bool:
+    """Whether a line is more than separators and spaces, and is not a comment."""
     return bool(line.strip(' \t,;|"\x1a')) and not line.lstrip().startswith("#")
 
 
@@ -130,18 +202,33 @@ class Batch:
     unit: str = "line"
 
     def place(self, row: int) -> str:
+        """The file and line of a row, to begin a message with."""
         return f"{self.path}, {self.unit} {self.lines[row]}"
 
     def only(self, keep: np.ndarray) -> "Batch":
+        """The rows that `keep` marks."""
         return Batch(self.path, self.table.filter(keep), self.lines[keep], self.unit)
 
 
 def batches(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
-    """The wanted columns as trimmed text, a few megabytes at a time, without empty rows and repeated headers."""
-    if twice := [name for name in wanted if layout.names.count(name) > 1]:
+    """The wanted columns as trimmed text, a few megabytes at a time, without empty rows and repeated headers.
+
+    A Parquet file's columns keep their own types.
+    """
+    twice = [name for name in wanted if layout.names.count(name) > 1]
+    if twice:
         raise InputError(f"{path}, line {layout.skip}: two columns are named {twice[0]!r}")
-    read = _parquet if is_parquet(path) else _text
+    read = _parquet_batches if is_parquet(path) else _text_batches
     return map(_counted, read(path, layout, wanted))
+
+
+def whole(path: Path, layout: Layout, wanted: list[str]) -> Batch:
+    """The wanted columns of all rows, as one batch."""
+    parts = list(batches(path, layout, list(dict.fromkeys(wanted))))
+    if not parts:
+        raise InputError(f"{path}: the table has no rows")
+    table = pa.concat_tables(part.table for part in parts)
+    return replace(parts[0], table=table, lines=np.concatenate([part.lines for part in parts]))
 
 
 def _counted(batch: Batch) -> Batch:
@@ -165,12 +252,12 @@ def tidy_batches(path: Path, layout: Layout, wanted: list[str], numeric: list[st
     types = {name: pa.float64() if name in numeric else pa.string() for name in wanted}
     convert = pa.csv.ConvertOptions(column_types=types, include_columns=wanted, null_values=[])
     try:
-        whole = pa.csv.read_csv(path, read, parse, convert)
+        table = pa.csv.read_csv(path, read, parse, convert)
     except (OSError, pa.ArrowException):
         return None
     found = []
     done = layout.skip
-    for rows in whole.to_batches():
+    for rows in table.to_batches():
         columns = {
             name: rows[name] if name in numeric else pc.utf8_trim(rows[name], PADDING) for name in wanted
         }
@@ -185,41 +272,41 @@ def _names(layout: Layout, wanted: list[str]) -> list[str]:
 
 
 def is_parquet(path: Path) -> bool:
+    """Whether a file is Parquet, whatever its name."""
     with opened(path) as stream:
         return stream.read(4) == b"PAR1"
 
 
-def parquet_names(path: Path) -> list[str]:
-    """The keys of a Parquet file's columns."""
+def parquet_layout(path: Path) -> Layout:
+    """The layout of a Parquet file, of which only the names matter."""
     from pyarrow import parquet
 
-    with opened(path):
-        return [key(name) for name in parquet.read_schema(path).names]
+    with opened(path):  # for its wording of errors
+        return Layout(",", [key(name) for name in parquet.read_schema(path).names])
 
 
-def _parquet(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
+def _parquet_batches(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
     from pyarrow import parquet
 
     with opened(path), parquet.ParquetFile(path) as file:
-        names, done = dict(zip(layout.names, file.schema_arrow.names, strict=True)), 0
-        for rows in file.iter_batches(1 << 20, columns=[names[name] for name in wanted]):
-            columns = {name: rows[names[name]] for name in wanted}
-            texts = {n: c.cast(pa.string()) for n, c in columns.items() if pa.types.is_large_string(c.type)}
-            yield Batch(path, pa.table(columns | texts), done + 1 + np.arange(len(rows)), "row")
+        titles = dict(zip(layout.names, file.schema_arrow.names, strict=True))
+        done = 0
+        for rows in file.iter_batches(1 << 20, columns=[titles[name] for name in wanted]):
+            table = with_plain_strings(pa.table({name: rows[titles[name]] for name in wanted}))
+            yield Batch(path, table, done + 1 + np.arange(len(rows)), "row")
             done += len(rows)
 
 
-def _text(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
-    skipped: list[int] = []
-    ragged: list[Any] = []
+def with_plain_strings(table: pa.Table) -> pa.Table:
+    """The table with `string` for Arrow's other type of text, `large_string`, so that readers meet only one."""
+    for position, field in enumerate(table.schema):
+        if pa.types.is_large_string(field.type):
+            table = table.set_column(position, field.name, table[position].cast(pa.string()))
+    return table
 
-    def on_ragged(row: Any) -> str:
-        if has_content(row.text) and row.number <= (layout.stop or row.number):
-            ragged.append(row)
-            return "error"
-        skipped.append(row.number)
-        return "skip"
 
+def _text_batches(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
+    ragged = _RaggedRows(layout.stop)
     read = pa.csv.ReadOptions(
         use_threads=False, block_size=BLOCK_BYTES, skip_rows=layout.skip, column_names=_names(layout, wanted)
     )
@@ -228,39 +315,63 @@ def _text(path: Path, layout: Layout, wanted: list[str]) -> Iterator[Batch]:
         newlines_in_values=True,
         ignore_empty_lines=False,
         quote_char=False if layout.separator == WHOLE_LINES else '"',
-        invalid_row_handler=on_ragged,
+        invalid_row_handler=ragged.handle,
     )
     convert = pa.csv.ConvertOptions(column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted)
     done = layout.skip
     with opened(path) as stream:
         try:
             for rows in pa.csv.open_csv(stream, read, parse, convert):
-                lines = done + 1 + np.arange(len(rows))
+                lines = ragged.line_numbers(done + 1 + np.arange(len(rows)))
                 done += len(rows)
-                lines += np.searchsorted(np.array(skipped, int) - np.arange(len(skipped)), lines, "right")
                 table = pa.table({name: pc.utf8_trim(rows[name], PADDING) for name in wanted})
                 yield _without_filler(Batch(path, table, lines), layout)
         except pa.ArrowInvalid as error:
-            if ragged:
-                row = ragged[0]
+            if ragged.faulty:
+                row = ragged.faulty[0]
                 raise InputError(
                     f"{path}, line {row.number}: {row.actual_columns} cells where the table has "
                     f"{row.expected_columns}; is the row cut short, or a separator unquoted? {row.text[:60]!r}"
                 ) from None
-            if "Empty CSV" not in str(error) and "Could not skip" not in str(error):
+            has_no_rows = "Empty CSV" in str(error) or "Could not skip" in str(error)
+            if not has_no_rows:
                 raise
 
 
+class _RaggedRows:
+    """The rows with too few or too many cells. They are faults, unless they are empty or lie below the table."""
+
+    def __init__(self, stop: int | None) -> None:
+        self.stop = stop or np.inf
+        self.skipped: list[int] = []
+        self.faulty: list[pa.csv.InvalidRow] = []
+
+    def handle(self, row: pa.csv.InvalidRow) -> str:
+        """Tell pyarrow what to do with such a row."""
+        if has_content(row.text) and row.number <= self.stop:
+            self.faulty.append(row)
+            return "error"
+        self.skipped.append(row.number)
+        return "skip"
+
+    def line_numbers(self, numbers: np.ndarray) -> np.ndarray:
+        """The true line numbers of rows that were numbered as if none had been skipped."""
+        next_kept = np.array(self.skipped, int) - np.arange(len(self.skipped))
+        return numbers + np.searchsorted(next_kept, numbers, "right")
+
+
 def _without_filler(batch: Batch, layout: Layout) -> Batch:
-    table, first = batch.table, batch.table.column_names[0]
-    blank = np.logical_and.reduce([pc.binary_length(column).to_numpy() == 0 for column in table.columns])
+    """The batch without empty rows, repeats of the header, and what follows the table."""
+    table = batch.table
+    is_filler = np.logical_and.reduce([pc.binary_length(column).to_numpy() == 0 for column in table.columns])
     if layout.skip:
-        blank |= pc.equal(pc.ascii_lower(table[first]), first).to_numpy()
+        first_name = table.column_names[0]
+        is_filler |= pc.equal(pc.ascii_lower(table[first_name]), first_name).to_numpy()
     if layout.stop:
-        blank |= batch.lines > layout.stop
-    return batch.only(~blank) if blank.any() else batch
+        is_filler |= batch.lines > layout.stop
+    return batch.only(~is_filler) if is_filler.any() else batch
 
 
-def lines(path: Path, skip: int = 0) -> Iterator[Batch]:
+def line_batches(path: Path, skip: int = 0) -> Iterator[Batch]:
     """Whole lines that are not empty, in the column `line`, for formats that do not quote."""
     return batches(path, Layout(WHOLE_LINES, ["line"], skip), ["line"])

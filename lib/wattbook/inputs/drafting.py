@@ -5,7 +5,6 @@ import logging
 import re
 import textwrap
 from collections import Counter, defaultdict
-from itertools import groupby
 from pathlib import Path
 
 from wattbook.core.servers import PLACEHOLDER
@@ -45,6 +44,23 @@ def draft_cluster(source: str | Path, out: str | Path | None = None, decimal: st
     -------
     str
         The draft, as YAML. `read_cluster` refuses it until each ``FILL_IN`` is replaced with watts.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> from pathlib import Path
+    >>> _ = Path("nodes.txt").write_text("NODELIST|PARTITION|CPUS|MEMORY|GRES\\nn[1-4]|main|64|262144|(null)\\n")
+    >>> print(wb.draft_cluster("nodes.txt"))
+    # A draft...
+    servers:
+      - name: "cpu64"
+        count: 4
+        hosts: "n[1-4]"
+        partition: ["main"]
+        cores: 64
+        memory: 256  # GiB
+        idle_w: FILL_IN  # one node, idle
+        peak_w: FILL_IN  # one node, every core busy
     """
     path = Path(source).expanduser()
     inventory = _read(path, decimal)
@@ -171,11 +187,13 @@ def hostlist(hosts: list[str]) -> str:
 
 def _ranges(numbers: list[str]) -> str:
     """Sorted numbers of one width, with each run of them as first-last."""
-    ranges = []
-    for _, members in groupby(enumerate(numbers), lambda pair: int(pair[1]) - pair[0]):
-        run = [number for _, number in members]
-        ranges.append(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}")
-    return ",".join(ranges)
+    runs: list[list[str]] = []
+    for number in numbers:
+        if runs and int(number) == int(runs[-1][-1]) + 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ",".join(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
 def _save_new(text: str, path: Path) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from wattbook.core.series import HOUR
 from wattbook.errors import InputError
 from wattbook.inputs import delimited
 
@@ -19,7 +20,6 @@ HEADER_LINES = 8
 FEWEST_CELLS = 32  # older files end before the albedo
 MOST_CELLS = 35
 A_LEAP_YEAR = 2000  # it has every date that a file can hold
-HOUR = pd.Timedelta(hours=1)
 # For each of pvlib's columns: its unit, and the value from which on it means "missing".
 COLUMNS = {
     "temp_air": ("°C", 99.9),
@@ -58,6 +58,7 @@ class Weather(NamedTuple):
 
 
 def is_epw(path: Path, head: list[str]) -> bool:
+    """Whether a file is an EPW file, by its name or its first lines."""
     return ".epw" in path.name.lower() or any(line.upper().startswith("DATA PERIODS,") for line in head[:20])
 
 
@@ -77,7 +78,7 @@ def read(path: Path, year: int | None) -> Weather:
     _check_period(path, header, rows, starts)
 
     own_years = rows.str.extract(r"(\d+)")[0].astype(int).to_numpy()
-    years_passed = np.cumsum(starts.diff() < pd.Timedelta(0))
+    years_passed = np.cumsum(starts.diff() < pd.Timedelta(0))  # the period may run over New Year
     if year is None and not 1900 <= own_years[0] < 2200:
         raise InputError(f"{path}, line {rows.index[0]}: its year is {own_years[0]}; set year")
     hours, taken = _on_calendar(starts, (year or own_years[0]) + years_passed)
@@ -86,18 +87,16 @@ def read(path: Path, year: int | None) -> Weather:
         for name, (unit, missing) in COLUMNS.items()
     }
     return Weather(
-        pd.DataFrame({"time": hours + HOUR} | columns),
+        pd.DataFrame({"time": hours + pd.Timedelta(hours=1)} | columns),
         rows.index.to_numpy()[taken],
-        round(3600 * place["TZ"]),
+        round(HOUR * place["TZ"]),
         is_typical=np.ptp(own_years - years_passed) > 0,
     )
 
 
 def _lines(path: Path) -> tuple[pd.Series, pd.Series]:
     """The lines of the header and those below it, by their numbers and without empty ones."""
-    with delimited.opened(path) as stream:
-        text = stream.read().decode("utf-8-sig", errors="replace")
-    lines = pd.Series(re.split(r"\r\n|\r|\n", text)).str.replace('"', "").str.strip(" \t\x1a")
+    lines = pd.Series(delimited.all_lines(path)).str.replace('"', "").str.strip(" \t\x1a")
     lines.index += 1
     lines = lines[lines.str.strip(",") != ""]
     if lines.empty or not lines.iloc[0].upper().startswith("LOCATION,"):
@@ -143,7 +142,7 @@ def _check_period(path: Path, header: pd.Series, rows: pd.Series, starts: pd.Dat
             f"{path}, line {header.index[-1]}: DATA PERIODS must state one record an hour, and a first and last day"
         )
     names = starts.strftime("%m-%d %H")
-    expected = (starts[:-1] + HOUR).strftime("%m-%d %H")
+    expected = (starts[:-1] + pd.Timedelta(hours=1)).strftime("%m-%d %H")
     skips_leap_day = (expected == "02-29 00") & (names[1:] == "03-01 00")
     follows = (names[1:] == expected) | skips_leap_day
     if not follows.all():
@@ -173,7 +172,7 @@ def _on_calendar(starts: pd.DatetimeIndex, years: np.ndarray) -> tuple[pd.Dateti
             f"{years[0]} has no 29 February, which is the file's only day; set year to a leap year"
         )
     row_at = pd.Series(moved.index, pd.DatetimeIndex(moved)).asfreq("h")
-    row_at = row_at.fillna(row_at.shift(24))
+    row_at = row_at.fillna(row_at.shift(24))  # and one that the file lacks repeats the 28th
     return row_at.index, row_at.to_numpy(int)
 
 

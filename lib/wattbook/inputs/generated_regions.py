@@ -8,15 +8,16 @@ Sunshine is drawn as the sky's clearness, from which `solar.output` follows.
 
 from collections.abc import Iterable
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
+from wattbook.core.series import HOUR
 from wattbook.errors import InputError, unknown
-from wattbook.inputs import solar
-from wattbook.inputs.generating import statistics
+from wattbook.inputs import calibration, solar
+from wattbook.inputs.calibration import Statistics
 
 REGIONS = ["germany", "california", "singapore", "texas", "france"]
 OF_THE_GRID = ["carbon", "price"]
@@ -35,19 +36,23 @@ class Terms(NamedTuple):
 
 
 def generate_site(
-    like: str | dict[str, Any] = "germany", days: float = 365, seed: int = 0, start: str = "2023-01-01"
+    like: str | Statistics = "germany", days: float = 365, seed: int = 0, start: str = "2023-01-01"
 ) -> pd.DataFrame:
-    """Hourly series like those of a real region. `real_site` gives the data that they are fitted to.
+    """Generate hourly carbon intensity, prices, temperature and solar output like those of a real region.
+
+    They have the region's distributions, its shapes over the day, the week and the year, and its persistence.
+    `real_site` gives the data that they are fitted to.
 
     Parameters
     ----------
-    like
-        ``"germany"``, ``"california"``, ``"singapore"``, ``"texas"``, ``"france"``, or a result of `calibrate`.
-    days
+    like : str or dict, default "germany"
+        ``"germany"``, ``"california"``, ``"singapore"``, ``"texas"``, ``"france"``, or a result of
+        `wattbook.inputs.generated_regions.calibrate`.
+    days : float, default 365
         How long the series last, rounded up to whole days. More days continue the same series.
-    seed
+    seed : int, default 0
         Chooses the weather. Regions with the same seed have independent weather.
-    start
+    start : str, default "2023-01-01"
         The first hour, in UTC unless it states an offset. It sets the season and the weekday. There is no trend
         over the years.
 
@@ -60,14 +65,17 @@ def generate_site(
 
     Examples
     --------
-    >>> site = generate_site("california", days=7, start="2023-06-01")
+    >>> import wattbook as wb
+    >>> site = wb.generate_site("california", days=7, start="2023-06-01")
+    >>> list(site)
+    ['carbon', 'price', 'temperature', 'solar']
     >>> supply_w = 50_000 * site.solar  # 50 kW of panels
     """
     if not isinstance(like, dict) and like not in REGIONS:
         raise unknown("region", like, REGIONS)
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number from 0 up, not {seed!r}")
-    fitted = like if isinstance(like, dict) else statistics(f"site-{like}")
+    fitted = like if isinstance(like, dict) else calibration.bundled(f"site-{like}")
     times = hours(start, days)
     rng = np.random.default_rng([seed, *fitted["name"].encode()])
     noise = _noise(fitted, len(times), rng)
@@ -101,17 +109,22 @@ def with_solar(hourly: pd.DataFrame, place: list[float] | None) -> pd.DataFrame:
     return hourly.drop(columns="clearness").assign(solar=output)
 
 
-def calibrate(hourly: pd.DataFrame, name: str, place: list[float] | None = None) -> dict[str, Any]:
-    """The statistics that `generate_site` needs.
+def calibrate(hourly: pd.DataFrame, name: str, place: list[float] | None = None) -> Statistics:
+    """Fit the statistics that `generate_site` needs to a region of your own.
 
     Parameters
     ----------
-    hourly
+    hourly : pandas.DataFrame
         A year or more of hours with a time zone, without gaps. Each column is generated under its own name.
-    name
+    name : str
         The region's name. It is part of the seed.
-    place
+    place : [float, float], optional
         The latitude and the longitude. With them, the columns `clearness` and `temperature` give `solar`.
+
+    Returns
+    -------
+    dict
+        The statistics, to give to `generate_site` as `like`. They can be saved as JSON.
     """
     times = hourly.index
     is_zoned = isinstance(times, pd.DatetimeIndex) and times.tz is not None
@@ -160,7 +173,7 @@ def _fit_shape(values: pd.Series, terms: Terms) -> tuple[dict[str, list[float]],
     return shape, (scores - mean) / spread
 
 
-def _fit_noise(noise: np.ndarray) -> dict[str, Any]:
+def _fit_noise(noise: np.ndarray) -> Statistics:
     """The weights of earlier hours in each hour's noise, and a factor of the covariance of what they leave."""
     now = np.arange(LAGS_H.max(), len(noise))
     earlier = noise[now[:, None] - LAGS_H].reshape(len(now), -1)
@@ -170,7 +183,7 @@ def _fit_noise(noise: np.ndarray) -> dict[str, Any]:
     return {"memory": memory.round(5).tolist(), "mixing": mixing.round(5).tolist()}
 
 
-def _noise(fitted: dict[str, Any], count: int, rng: np.random.Generator) -> np.ndarray:
+def _noise(fitted: Statistics, count: int, rng: np.random.Generator) -> np.ndarray:
     """So many hours of the autoregression, with a column for each quantity."""
     memory = np.array(fitted["memory"])
     noise = rng.normal(size=(WARM_UP_H + count, len(fitted["columns"]))) @ fitted["mixing"]
@@ -185,7 +198,7 @@ def _terms(times: pd.DatetimeIndex, columns: Iterable[str]) -> dict[str, Terms]:
     A grid's spread has no season. Its wide swings in winter are slow ones, and scaling all noise up to match them
     would overstate what shifting within a day saves.
     """
-    elapsed_h = times.as_unit("s").asi8 / 3600
+    elapsed_h = times.as_unit("s").asi8 / HOUR
     days = elapsed_h / 24
     years = elapsed_h / YEAR_H
     seasonal = _products(_waves(days, 4), _waves(years, 2))

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numba
 import numpy as np
 import pandas as pd
+from numba.typed import Dict
 
 from wattbook.errors import InputError
 from wattbook.inputs import delimited
+from wattbook.inputs.delimited import Batch
 from wattbook.inputs.selection import OUTSIDE, UNSAMPLED, Selection
 from wattbook.inputs.spelling import Spelling
 from wattbook.jit import kernel
@@ -31,10 +32,14 @@ NAMES = [
 ]
 NUMBERS = ["time", "job", "index", "event", "cpu", "class", "priority"]
 TRAITS = ["user", "latency", "priority"]
+# Google's types of event. Those from EVICT to LOST end a run, and two more update a request.
 SUBMIT, SCHEDULE, EVICT, FAIL, FINISH, KILL, LOST = range(7)
+EVENT_TYPES = 9
+TRACE_START_S = 600.0  # what happened before it is stamped 0
 AFTER_THE_TRACE = 9e12  # seconds; the trace stamps such events 2^63 - 1 microseconds
-# What is known of a task, which is also why it is left out.
+# The stages of a task. Only those that are DONE at the end are kept, and each other stage is a reason to leave one out.
 PENDING, RUNNING, DONE, EARLIER, DISTURBED, NO_REQUEST, NOT_IN_WINDOW, NOT_SAMPLED = range(8)
+STAGES = 8
 REASONS = {
     EARLIER: "submitted before the files begin",
     DISTURBED: "evicted, failed, killed, lost, updated or run again",
@@ -44,18 +49,34 @@ REASONS = {
     NOT_IN_WINDOW: OUTSIDE,
     NOT_SAMPLED: UNSAMPLED,
 }
-TASK = np.dtype(
-    [(n, "f8") for n in ("submit", "duration", "cpu", "cpu_s")]
-    + [(n, "i8") for n in ("key", "rows")]
-    + [(n, "i4") for n in ("stage", "row", *TRAITS)]
+# What is kept of a task that is followed. The first STAGES records are totals, by stage, of those that are not.
+TASK_RECORD = np.dtype(
+    [
+        ("submit", "f8"),
+        ("duration", "f8"),
+        ("cpu", "f8"),  # its request, as a share of the largest machine
+        ("cpu_s", "f8"),  # request times seconds, over all its runs
+        ("key", "i8"),
+        ("rows", "i8"),  # how many events it had
+        ("stage", "i4"),
+        ("row", "i4"),  # of its submission, within that batch
+        ("user", "i4"),
+        ("latency", "i4"),
+        ("priority", "i4"),
+    ]
 )
+# A task's key is its job's number, followed by its index in that job.
+JOB_BITS = 39
 INDEX_BITS = 24
 
 
 def layout(lines: list[str]) -> delimited.Layout | None:
-    return delimited.find_rows(
-        lines, NAMES, lambda row: all(row[column].isdigit() for column in (0, 2, 3, 5))
-    )
+    """How `task_events` is laid out, or None if these are not its first lines."""
+
+    def is_event(row: list[str]) -> bool:
+        return all(row[NAMES.index(name)].isdigit() for name in ("time", "job", "index", "event"))
+
+    return delimited.fixed_layout(lines, NAMES, is_event)
 
 
 def read(paths: list[Path], selection: Selection, cores_per_cpu: float = 32.0) -> Iterator[pd.DataFrame]:
@@ -66,29 +87,44 @@ def read(paths: list[Path], selection: Selection, cores_per_cpu: float = 32.0) -
     """
     if not 0 < cores_per_cpu < np.inf:
         raise InputError(f"cores_per_cpu must be above zero, not {cores_per_cpu}")
-    # The first records gather the tasks that are not followed, one for each reason.
-    tasks, count = np.zeros(len(REASONS) + 1, TASK), len(REASONS) + 1
-    tasks["stage"] = np.arange(count)
-    (slots, running), now = _books(), 0.0
-    for batch in events(paths):
-        if count + len(batch) > len(tasks):
-            tasks.resize(int(1.25 * (count + len(batch))), refcheck=False)
-        time, keys, event, cpu = (batch[name].to_numpy() for name in ("time", "key", "event", "cpu"))
-        window, before = (float(selection.start), float(selection.end)), count
-        count = _follow(time, keys, event, cpu, selection.sampled(keys), window, slots, running, tasks, count)
-        for name in TRAITS:
-            tasks[name][before:count] = batch[name].to_numpy()[tasks["row"][before:count]]
-        now = time[time < AFTER_THE_TRACE].max(initial=now)
-    _close(now, running, tasks)
-    tasks = tasks[:count]
+    tasks = _task_records(paths, selection)
     tasks["stage"][(tasks["stage"] == DONE) & ~(tasks["cpu"] > 0)] = NO_REQUEST
     for stage, reason in REASONS.items():
         gone = tasks["stage"] == stage
         selection.omit(reason, tasks["rows"][gone].sum(), tasks["cpu_s"][gone].sum() * cores_per_cpu)
     tasks = tasks[tasks["stage"] == DONE]
-    columns = {"cores": tasks["cpu"] * cores_per_cpu, "job": tasks["key"] >> INDEX_BITS}
-    columns |= {name: tasks[name] for name in TRAITS}
-    yield pd.DataFrame({"submit": tasks["submit"], "duration": tasks["duration"], **columns})
+    yield pd.DataFrame(
+        {
+            "submit": tasks["submit"],
+            "duration": tasks["duration"],
+            "cores": tasks["cpu"] * cores_per_cpu,
+            "job": job_of(tasks["key"]),
+            **{name: tasks[name] for name in TRAITS},
+        }
+    )
+
+
+def _task_records(paths: list[Path], selection: Selection) -> np.ndarray:
+    """Follow every wanted task through the files, and return a `TASK_RECORD` for each."""
+    tasks = np.zeros(STAGES, TASK_RECORD)
+    tasks["stage"] = np.arange(STAGES)
+    count = STAGES
+    record_of, running = _empty_dicts()
+    window = (float(selection.start), float(selection.end))
+    last_s = 0.0
+    for batch in events(paths):
+        if count + len(batch) > len(tasks):
+            tasks.resize(int(1.25 * (count + len(batch))), refcheck=False)
+        time, keys, event, cpu = (batch[name].to_numpy() for name in ("time", "key", "event", "cpu"))
+        sampled = selection.sampled(keys)
+        first_new = count
+        count = _follow(time, keys, event, cpu, sampled, window, record_of, running, tasks, count)
+        submission_rows = tasks["row"][first_new:count]
+        for name in TRAITS:
+            tasks[name][first_new:count] = batch[name].to_numpy()[submission_rows]
+        last_s = time[time < AFTER_THE_TRACE].max(initial=last_s)
+    _count_open_runs(last_s, running, tasks)
+    return tasks[:count]
 
 
 def events(paths: list[Path]) -> Iterator[pd.DataFrame]:
@@ -97,40 +133,51 @@ def events(paths: list[Path]) -> Iterator[pd.DataFrame]:
     Latency is 0 (low) for Google's class 0, 1 for class 1, and 2 (high) for classes 2 and 3. Priority is
     turned round so that 1 goes first. Users are numbered as they appear.
     """
-    now, users = 0.0, dict[str, int]()
+    last_s = 0.0
+    users: dict[str, int] = {}
     for path in paths:
-        if not (form := layout(delimited.head(path))):
+        form = layout(delimited.head(path))
+        if not form:
             raise InputError(f"{path}: not Google task_events rows, which have {len(NAMES)} cells")
         spelling = Spelling()
         for batch in delimited.batches(path, form, [*NUMBERS, "user"]):
             spelling.settle(batch, ["cpu"], form.separator)
             spelling.decimal = spelling.decimal or "."
-            time, job, index, event, cpu, level, priority = (
-                spelling.numbers(batch, name) for name in NUMBERS
-            )
-            time = time / 1e6
-            latest = np.maximum.accumulate(np.append(now, np.where(time < AFTER_THE_TRACE, time, 0)))
-            named = (job >= 0) & (job < 2**39) & (index >= 0) & (index < 2**INDEX_BITS)
-            faults = {
-                "is not a task event": ~np.isin(event, range(9)) | ~named,
-                "has a CPU request outside 0 to 1": (cpu < 0) | (cpu > 1),
-                "is earlier than the event before it; are the parts in order?": ~(time >= latest[:-1]),
-            }
-            for fault, rows in faults.items():
-                if rows.any():
-                    raise InputError(f"{batch.place(rows.argmax())}: the row {fault}")
-            now, names = latest[-1], batch.table["user"].combine_chunks().dictionary_encode()
-            numbers = np.array(
-                [users.setdefault(name, len(users)) for name in names.dictionary.to_pylist()], int
-            )
+            rows = {name: spelling.numbers(batch, name) for name in NUMBERS}
+            time = rows["time"] / 1e6
+            latest_s = np.maximum.accumulate(np.append(last_s, np.where(time < AFTER_THE_TRACE, time, 0)))
+            _check_events(batch, rows, is_in_order=time >= latest_s[:-1])
+            last_s = latest_s[-1]
             columns = {
                 "time": time,
-                "key": task_key(job, index),
-                "event": event.astype(int),
-                "cpu": np.nan_to_num(cpu),
+                "key": task_key(rows["job"], rows["index"]),
+                "event": rows["event"].astype(int),
+                "cpu": np.nan_to_num(rows["cpu"]),
+                "latency": np.nan_to_num(rows["class"]).clip(0, 2),
+                "priority": 12 - np.nan_to_num(rows["priority"]),
+                "user": _user_numbers(batch, users),
             }
-            traits = {"latency": np.nan_to_num(level).clip(0, 2), "priority": 12 - np.nan_to_num(priority)}
-            yield pd.DataFrame(columns | traits | {"user": numbers[names.indices.to_numpy()]}, copy=False)
+            yield pd.DataFrame(columns, copy=False)
+
+
+def _check_events(batch: Batch, rows: dict[str, np.ndarray], is_in_order: np.ndarray) -> None:
+    has_job = (rows["job"] >= 0) & (rows["job"] < 2**JOB_BITS)
+    has_index = (rows["index"] >= 0) & (rows["index"] < 2**INDEX_BITS)
+    faults = {
+        "is not a task event": ~(np.isin(rows["event"], range(EVENT_TYPES)) & has_job & has_index),
+        "has a CPU request outside 0 to 1": (rows["cpu"] < 0) | (rows["cpu"] > 1),
+        "is earlier than the event before it; are the parts in order?": ~is_in_order,
+    }
+    for fault, applies in faults.items():
+        if applies.any():
+            raise InputError(f"{batch.place(int(applies.argmax()))}: the row {fault}")
+
+
+def _user_numbers(batch: Batch, users: dict[str, int]) -> np.ndarray:
+    """The number of each row's user. New users are added to `users`."""
+    names = batch.table["user"].combine_chunks().dictionary_encode()
+    numbers = np.array([users.setdefault(name, len(users)) for name in names.dictionary.to_pylist()], int)
+    return numbers[names.indices.to_numpy()]
 
 
 def task_key(job: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -138,13 +185,18 @@ def task_key(job: np.ndarray, index: np.ndarray) -> np.ndarray:
     return job.astype(np.int64) << INDEX_BITS | index.astype(np.int64)
 
 
+def job_of(keys: np.ndarray) -> np.ndarray:
+    """The job of each task's key."""
+    return keys >> INDEX_BITS
+
+
 _RUN = numba.types.Tuple((numba.float64, numba.float64, numba.int64))
 
 
 @kernel
-def _books() -> tuple[Any, Any]:
-    """Each followed task's record number, and each running task's start, request and record number."""
-    return numba.typed.Dict.empty(numba.int64, numba.int64), numba.typed.Dict.empty(numba.int64, _RUN)
+def _empty_dicts() -> tuple[Dict, Dict]:
+    """Two dicts by task key: the position of its record, and the start, request and record of its current run."""
+    return Dict.empty(numba.int64, numba.int64), Dict.empty(numba.int64, _RUN)
 
 
 @kernel
@@ -155,43 +207,63 @@ def _follow(
     cpu: np.ndarray,
     sampled: np.ndarray,
     window: tuple[float, float],
-    slots: Any,
-    running: Any,
+    record_of: Dict,
+    running: Dict,
     tasks: np.ndarray,
     count: int,
 ) -> int:
+    """Apply a batch of events to the first `count` records, add those of new tasks, and return the new count."""
+    window_start, window_end = window
     for i in range(len(time)):
+        # Find the task's own record, or the total that it counts towards.
         key = keys[i]
-        if key in slots:
-            slot = slots[key]
-        elif not sampled[i] or time[i] >= window[1]:
-            slot = NOT_IN_WINDOW if sampled[i] else NOT_SAMPLED
-        elif time[i] == 0 or event[i] != SUBMIT or time[i] < window[0]:
-            slot = slots[key] = NOT_IN_WINDOW if time[i] > 0 and event[i] == SUBMIT else EARLIER
+        if key in record_of:
+            record = record_of[key]
+        elif not sampled[i]:
+            record = NOT_SAMPLED
+        elif time[i] >= window_end:
+            record = NOT_IN_WINDOW
         else:
-            slot = slots[key] = count
-            count += 1
-            tasks[slot].row = i
-            tasks[slot].key, tasks[slot].submit, tasks[slot].cpu = key, time[i], cpu[i]
-        task, ran_s = tasks[slot], -1.0
+            if time[i] == 0 or event[i] != SUBMIT:
+                record = EARLIER
+            elif time[i] < window_start:
+                record = NOT_IN_WINDOW if time[i] > 0 else EARLIER
+            else:
+                record = count
+                count += 1
+                tasks[record].row = i
+                tasks[record].key = key
+                tasks[record].submit = time[i]
+                tasks[record].cpu = cpu[i]
+            record_of[key] = record
+        task = tasks[record]
         task.rows += 1
-        if event[i] == SCHEDULE and time[i] < AFTER_THE_TRACE:
-            running[key] = (max(time[i], 600.0), cpu[i], slot)  # the trace begins at 600 s
-        elif EVICT <= event[i] <= LOST and key in running and time[i] < AFTER_THE_TRACE:
+        if time[i] >= AFTER_THE_TRACE:
+            continue
+
+        # Count the CPU time of every run, so that what is left out can be reported.
+        ran_s = -1.0
+        if event[i] == SCHEDULE:
+            running[key] = (max(time[i], TRACE_START_S), cpu[i], record)
+        elif EVICT <= event[i] <= LOST and key in running:
             start, request, _ = running.pop(key)
             ran_s = max(time[i] - start, 0.0)
             task.cpu_s += ran_s * request
-        if slot > NOT_SAMPLED and task.rows > 1 and time[i] < AFTER_THE_TRACE:
+
+        # After its submission, a followed task may only be scheduled and then finish.
+        if record >= STAGES and task.rows > 1:
             if task.stage == PENDING and event[i] == SCHEDULE:
                 task.stage = RUNNING
             elif task.stage == RUNNING and event[i] == FINISH:
-                task.stage, task.duration = DONE, ran_s
+                task.stage = DONE
+                task.duration = ran_s
             else:
                 task.stage = DISTURBED
     return count
 
 
 @kernel
-def _close(now: float, running: Any, tasks: np.ndarray) -> None:
-    for start, request, slot in running.values():
-        tasks[slot].cpu_s += max(now - start, 0.0) * request
+def _count_open_runs(last_s: float, running: Dict, tasks: np.ndarray) -> None:
+    """Add the CPU time of the runs that are still going on where the files end."""
+    for start, request, record in running.values():
+        tasks[record].cpu_s += max(last_s - start, 0.0) * request

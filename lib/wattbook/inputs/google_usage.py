@@ -17,33 +17,37 @@ from wattbook.inputs.spelling import Spelling
 
 USAGE = ["start", "end", "job", "index", "machine", "cpu"]
 MACHINES = ["time", "machine", "event"]
+LEAST_REQUEST = 1e-6  # some tasks request nothing, but `cores` must be above zero
 ONE_CLEAN_RUN = [google.SUBMIT, google.SCHEDULE, google.FINISH]
 
 
 def read_usage(
     folder: str | Path, machines: int = 500, seed: int = 0, *, spare_machines: int = 0
 ) -> pd.DataFrame:
-    """The runs on a seeded sample of the machines that were there from the start and never changed.
+    """Read what ran on a sample of the machines in Google's 2011 trace, with its CPU use over time.
 
-    A run is a task's unbroken slots on one machine. The files are streamed part by part.
+    The sample is drawn from the machines that were there from the start and never changed. A run is a task's unbroken
+    slots of 300 s on one machine. The files are streamed part by part.
 
     Parameters
     ----------
-    folder
-        Holds the folders `machine_events`, `task_usage` and `task_events` of Google's 2011 trace.
-    machines, seed
-        The size of the sample, and its seed. Machines are numbered as they are drawn, so the first of them are
-        a random sample too.
-    spare_machines
+    folder : str or Path
+        Holds the trace's folders `machine_events`, `task_usage` and `task_events`.
+    machines : int, default 500
+        The size of the sample. Machines are numbered as they are drawn, so the first of them are a random sample too.
+    seed : int, default 0
+        Seeds the sample.
+    spare_machines : int, default 0
         Up to so many further machines, numbered from `machines` up, of which only the `undisturbed` runs are kept.
         `paper_traces` tops the custom trace up with them.
 
     Returns
     -------
-    A workload in seconds of the trace, which begins at 600. `usage` is each run's CPU use in every slot of 300 s, in
-    units of the largest machine, and `use` its mean. Runs of one task share a `task_id`. A run is `undisturbed` if
-    its task was submitted, scheduled and finished within the files, and met no other event. It is `censored` if
-    it was going on in the files' first slot, or in their last without having finished.
+    pandas.DataFrame
+        A workload with a row for each run, in seconds of the trace, which begins at 600. `usage` is a run's CPU use in
+        every slot, in units of the largest machine, and `use` is its mean. Runs of one task share a `task_id`. A run is
+        `undisturbed` if its task was submitted, scheduled and finished within the files, and met no other event. It is
+        `censored` if it was going on in the files' first slot, or in their last without having finished.
     """
     folder = Path(folder).expanduser()
     chosen = _draw_machines(folder, machines, spare_machines, seed)
@@ -60,10 +64,8 @@ def read_usage(
     is_kept = (tasks.machine < machines) | tasks.undisturbed
     others += _rows_and_core_s(tasks[~is_kept])
     tasks = tasks[is_kept].sort_values("submit", kind="stable", ignore_index=True)
-    tasks["job"] = tasks.task_id.to_numpy() >> google.INDEX_BITS
-    tasks["cores"] = tasks.cores.clip(
-        lower=1e-6
-    )  # some tasks request nothing, and `cores` must be above zero
+    tasks["job"] = google.job_of(tasks.task_id.to_numpy())
+    tasks["cores"] = tasks.cores.clip(lower=LEAST_REQUEST)
     reaches_the_end = tasks.submit + tasks.duration > SLOT_S * slots.slot.max()
     tasks["censored"] = (tasks.submit == SLOT_S * slots.slot.min()) | (reaches_the_end & ~tasks.undisturbed)
     omissions = [("on other machines", *others), ("of tasks without events", *_rows_and_core_s(undescribed))]
@@ -81,43 +83,55 @@ class Traces(NamedTuple):
 def paper_traces(
     runs: pd.DataFrame, machines: int, match: Literal["tasks", "runs"] = "tasks", seed: int = 0
 ) -> Traces:
-    """The unaltered and the custom trace of section 4 of Osnes et al. (2022), doi:10.3390/en15124469.
+    """Make the wind paper's unaltered and custom trace.
 
     The unaltered trace is every run on the sampled machines. The custom trace keeps those that are `undisturbed`, and
     is topped up with undisturbed tasks of other machines, drawn at random, until it has as many as the unaltered one.
 
     Parameters
     ----------
-    runs
+    runs : pandas.DataFrame
         From `read_usage` or `generate_month`, with `spare_machines`.
-    machines
+    machines : int
         The sample is the machines numbered below this.
-    match
-        What is counted in the unaltered trace: distinct ``"tasks"``, as for the paper's 500 machines, or ``"runs"``, as
-        for its 100. Without a column `task_id`, as in a generated month, each run is a task of its own.
-    seed
+    match : {"tasks", "runs"}, default "tasks"
+        What is counted in the unaltered trace: distinct tasks, as for the paper's 500 machines, or runs, as for its 100.
+        Without a column `task_id`, as in a generated month, each run is a task of its own.
+    seed : int, default 0
         Seeds the draw.
+
+    Returns
+    -------
+    unaltered : pandas.DataFrame
+        The runs on the sampled machines.
+    custom : pandas.DataFrame
+        The undisturbed runs, without the column `machine`.
+
+    References
+    ----------
+    Osnes et al. (2022), doi:10.3390/en15124469, section 4.
 
     Examples
     --------
-    >>> from wattbook import generate_month
-    >>> unaltered, custom = paper_traces(generate_month(10, 2, spare_machines=20), 10)
+    >>> import wattbook as wb
+    >>> unaltered, custom = wb.paper_traces(wb.generate_month(10, 2, spare_machines=20), 10)
     >>> len(custom) == len(unaltered) and bool(custom.undisturbed.all())
     True
     """
     if match not in ("tasks", "runs"):
         raise unknown("match", match, ["tasks", "runs"])
-    if missing := [name for name in ("machine", "undisturbed") if name not in runs]:
-        raise InputError(
-            f"paper_traces needs the column {missing[0]!r}, as read_usage and generate_month make it"
-        )
+    for name in ("machine", "undisturbed"):
+        if name not in runs:
+            raise InputError(
+                f"paper_traces needs the column {name!r}, as read_usage and generate_month make it"
+            )
     task = pd.factorize(runs.task_id)[0] if "task_id" in runs else np.arange(len(runs))
     sampled = (runs.machine < machines).to_numpy()
     undisturbed = runs.undisturbed.to_numpy(bool)
-    wanted = sampled.sum() if match == "runs" else _mark(task, sampled).sum()
+    wanted = sampled.sum() if match == "runs" else _tasks_among(task, sampled).sum()
 
-    kept = _mark(task, sampled & undisturbed)
-    spare = np.flatnonzero(_mark(task, undisturbed) & ~kept)
+    kept = _tasks_among(task, sampled & undisturbed)
+    spare = np.flatnonzero(_tasks_among(task, undisturbed) & ~kept)
     lacking = wanted - kept.sum()
     if lacking > len(spare):
         raise InputError(
@@ -129,7 +143,7 @@ def paper_traces(
     return Traces(runs[sampled].reset_index(drop=True), custom.reset_index(drop=True))
 
 
-def _mark(task: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _tasks_among(task: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """For each task number, whether one of these rows has it."""
     marked = np.zeros(len(task), bool)
     marked[task[rows]] = True
@@ -138,7 +152,7 @@ def _mark(task: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def _draw_machines(folder: Path, machines: int, spare_machines: int, seed: int) -> pd.Index:
     """Google's numbers of the sampled machines, and then of the spare ones."""
-    changes = pd.concat(numbers(parts(folder / "machine_events"), MACHINES))
+    changes = pd.concat(leading_columns(parts(folder / "machine_events"), MACHINES))
     steady = np.setdiff1d(changes.machine, changes.machine[(changes.time > 0) | (changes.event != 0)])
     if not 1 <= machines <= len(steady):
         raise InputError(
@@ -166,7 +180,7 @@ def _slots(
     finished_keys = pd.Index(finished)
     kept = []
     others = np.zeros(2)
-    for rows in progress.each(numbers(paths, USAGE), progress.Work("task_usage", unit="batches")):
+    for rows in progress.each(leading_columns(paths, USAGE), progress.Work("task_usage", unit="batches")):
         seconds = (rows.end - rows.start).clip(lower=1) / 1e6
         table = pd.DataFrame(
             {
@@ -202,21 +216,22 @@ def _runs(slots: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rows_and_core_s(runs: pd.DataFrame) -> tuple[int, float]:
+    """The rows of `task_usage` that these runs stand for, and their CPU seconds."""
     return int(runs.duration.sum() / SLOT_S), float(runs.duration @ runs.use)
 
 
-def numbers(paths: list[Path], names: list[str]) -> Iterator[pd.DataFrame]:
-    """The leading columns of a table without a header."""
+def leading_columns(paths: list[Path], names: list[str]) -> Iterator[pd.DataFrame]:
+    """The first columns of a table without a header, as numbers, a batch at a time."""
     for path in paths:
         width = len(delimited.cells(delimited.head(path)[0], ","))
         if width < len(names):
             raise InputError(f"{path}: expected rows that begin {','.join(names)}")
-        for batch in delimited.batches(
-            path, delimited.Layout(",", names + [""] * (width - len(names))), names
-        ):
+        layout = delimited.Layout(",", delimited.to_width(names, width))
+        for batch in delimited.batches(path, layout, names):
             rows = pd.DataFrame({name: Spelling(".").numbers(batch, name) for name in names})
             rows = rows.fillna({"cpu": 0})
-            if (wrong := ~((rows >= 0) & (rows < np.inf)).all(axis=1)).any():
+            wrong = ~((rows >= 0) & (rows < np.inf)).all(axis=1)
+            if wrong.any():
                 raise InputError(f"{batch.place(wrong.argmax())}: a cell is empty, negative or infinite")
             yield rows
 

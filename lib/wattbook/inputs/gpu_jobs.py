@@ -7,28 +7,26 @@ Most of the GPU time belongs to a few jobs that run for weeks, so a cluster that
 so. Arrivals therefore begin well before time 0, and the workload is what falls within the hours asked for.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from wattbook.core import coverage, workload
+from wattbook.core.series import DAY, HOUR
+from wattbook.inputs import calibration
+from wattbook.inputs.calibration import Statistics
 
-HOUR = 3600
-DAY = 86400
 REQUESTS = ["cores", "memory", "gpus"]
 FEATURES = ["duration", *REQUESTS]
 # The edges of the strata of each feature, as shares of the jobs. They are finer towards the longest jobs.
 EDGES = np.concatenate([np.linspace(0, 0.9, 19), 1 - np.geomspace(0.07, 0.001, 13), [1]])
 
 
-def calibrate(tasks: pd.DataFrame) -> dict[str, Any]:
+def calibrate(tasks: pd.DataFrame) -> Statistics:
     """The statistics that `generate` needs, from the period that a log with `gpus` and `memory` covers."""
     jobs = coverage.clipped(tasks, np.inf)
     days = np.ptp(jobs.submit.to_numpy()) / DAY
     arrivals = jobs.submit[jobs.submit > jobs.submit.min()]
-    per_hour = np.bincount((arrivals % DAY // HOUR).astype(int), minlength=24)
+    per_hour = calibration.count_by_hour(arrivals)
     gpu_class = jobs.gpus.mask(jobs.gpus.between(0, 1, inclusive="neither"), 0.5)
     return {
         "hourly": (per_hour / per_hour.mean()).round(3).tolist(),
@@ -36,17 +34,14 @@ def calibrate(tasks: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _fit(jobs: pd.DataFrame, days: float) -> dict[str, Any]:
-    scores = ndtri(jobs.rank() / (len(jobs) + 1))
-    correlation = np.array(scores.corr().fillna(0).round(3))
-    np.fill_diagonal(correlation, 1)
+def _fit(jobs: pd.DataFrame, days: float) -> Statistics:
     middles = (EDGES[:-1] + EDGES[1:]) / 2
     strata = jobs[REQUESTS].quantile(middles, interpolation="nearest")
     strata["duration"] = _stratum_means(jobs.duration.to_numpy())
     return {
         "per_day": round(len(jobs) / days, 3),
         "strata": strata.round(2).to_dict("list"),
-        "correlation": correlation.tolist(),
+        "correlation": calibration.fit_copula(jobs),
     }
 
 
@@ -57,7 +52,7 @@ def _stratum_means(values: np.ndarray) -> np.ndarray:
     return np.diff(np.interp(EDGES, shares, integral)) / np.diff(EDGES)
 
 
-def generate(fitted: dict[str, Any], hours: float, scale: float, rng: np.random.Generator) -> pd.DataFrame:
+def generate(fitted: Statistics, hours: float, scale: float, rng: np.random.Generator) -> pd.DataFrame:
     """The jobs of a cluster that is already busy at time 0, each cut to the part of it within `hours`."""
     longest_s = max(max(group["strata"]["duration"]) for group in fitted["groups"])
     lead_hours = 24 * np.ceil(longest_s / DAY)
@@ -65,11 +60,9 @@ def generate(fitted: dict[str, Any], hours: float, scale: float, rng: np.random.
     counts = [group["per_day"] * scale * days for group in fitted["groups"]]
     workload.refuse_too_many(sum(counts), "the generated workload, with the weeks that lead up to it")
     groups = zip(fitted["groups"], counts, strict=True)
-    jobs = pd.concat([_draw(group, int(count + rng.random()), rng) for group, count in groups])
+    jobs = pd.concat([_draw_jobs(group, count, rng) for group, count in groups])
 
-    edges = np.append(np.arange(-lead_hours, hours), hours)
-    arrived = np.append(0, np.cumsum(np.resize(fitted["hourly"], len(edges) - 1) * np.diff(edges)))
-    arrival = HOUR * np.interp(jobs.pop("moment") * arrived[-1], arrived, edges)
+    arrival = calibration.arrival_times(jobs.pop("share_before"), fitted["hourly"], -lead_hours, hours)
     submit = np.floor(arrival.clip(min=0))
     end = np.minimum(np.ceil(arrival + jobs.duration.to_numpy()), hours * HOUR)
     jobs = jobs.assign(submit=submit, duration=end - submit)
@@ -80,18 +73,11 @@ def generate(fitted: dict[str, Any], hours: float, scale: float, rng: np.random.
     )
 
 
-def _draw(group: dict[str, Any], count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Jobs with evenly spread ranks in each feature, so that every seed has its share of the long ones.
-
-    `moment` is the share of all arrivals that come before the job's own.
-    """
-    scores = rng.multivariate_normal(
-        np.zeros(len(FEATURES)), group["correlation"], count, check_valid="ignore"
-    )
-    ranks = scores.argsort(axis=0).argsort(axis=0)
-    shares = (ranks + rng.random(scores.shape)) / max(count, 1)
-    strata = np.searchsorted(EDGES[1:-1], shares)
-    jobs = pd.DataFrame(
-        {name: np.take(group["strata"][name], strata[:, column]) for column, name in enumerate(FEATURES)}
-    )
-    return jobs.assign(moment=rng.random(count))
+def _draw_jobs(group: Statistics, expected: float, rng: np.random.Generator) -> pd.DataFrame:
+    """A group's jobs. `share_before` is the share of all arrivals that come before the job's own."""
+    levels = calibration.draw_copula(group["correlation"], expected, rng)
+    strata = np.searchsorted(EDGES[1:-1], levels)
+    features = {}
+    for column, name in enumerate(FEATURES):
+        features[name] = np.take(group["strata"][name], strata[:, column])
+    return pd.DataFrame(features).assign(share_before=rng.random(len(levels)))

@@ -1,18 +1,16 @@
 """The speed levels of a GPU, fitted to measurements of training under power caps."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import isotonic_regression
 
 from wattbook.errors import InputError
-from wattbook.inputs import delimited
+from wattbook.inputs import calibration, delimited
+from wattbook.inputs.calibration import Statistics
 from wattbook.inputs.spelling import Spelling
-from wattbook.paths import BUNDLED
 
 MEASURED = ["power_limit", "time_per_epoch", "average_power"]
 NETWORK = ["dataset", "network"]
@@ -81,24 +79,24 @@ def fit_gpu_levels(measurements: str | Path | pd.DataFrame, decimal: str | None 
     Returns
     -------
     GpuLevels
+        Its `gpu_levels` and `gpu_peak_w` are the keys of a kind of server, and printing it gives them as YAML.
+        `caps_w` has the cap that each speed stands for, and `table` has a row for every cap.
 
     Examples
     --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
     >>> runs = pd.DataFrame({"power_limit": [150, 250], "time_per_epoch": [50, 40], "average_power": [140, 220]})
-    >>> fit_gpu_levels(runs).gpu_levels
+    >>> wb.fit_gpu_levels(runs).gpu_levels
     {0.8: 140.0, 1.0: 220.0}
     """
-    if (
-        isinstance(measurements, str)
-        and measurements.lower() in BUNDLED_GPUS
-        and not Path(measurements).is_file()
-    ):
-        path = BUNDLED / "calibration" / f"levels-{measurements.lower()}.json"
-        return _levels(json.loads(path.read_text(encoding="utf-8")))
+    name = measurements.lower() if isinstance(measurements, str) else None
+    if name in BUNDLED_GPUS and not Path(str(measurements)).is_file():
+        return _levels(calibration.bundled(f"levels-{name}"))
     return _levels(calibrate(measurements, decimal))
 
 
-def calibrate(measurements: str | Path | pd.DataFrame, decimal: str | None = None) -> dict[str, Any]:
+def calibrate(measurements: str | Path | pd.DataFrame, decimal: str | None = None) -> Statistics:
     """Each cap, with the mean speed and watts under it."""
     runs = _runs(measurements, decimal)
     seconds = runs.seconds.unstack("power_limit")
@@ -120,7 +118,8 @@ def _mean_over_networks(by_work: pd.DataFrame) -> pd.Series:
     return complete.groupby("network").mean().mean()
 
 
-def _levels(means: dict[str, Any]) -> GpuLevels:
+def _levels(means: Statistics) -> GpuLevels:
+    """The levels that the mean speed and watts under each cap give."""
     speeds = _rising(means["speed"]).round(SPEED_DIGITS)
     watts = _rising(means["watts"]).round(WATT_DIGITS)
     is_level = np.append(watts[:-1] < watts[1:], True)
@@ -205,7 +204,8 @@ def _check(table: pd.DataFrame, source: str) -> None:
         if table[name].dtype.kind not in "iuf":
             raise InputError(f"{source}: the column {name!r} must hold numbers")
         values = table[name].to_numpy(float)
-        if (wrong := ~(np.isfinite(values) & (values > 0))).any():
+        wrong = ~(np.isfinite(values) & (values > 0))
+        if wrong.any():
             raise InputError(f"{table.index[wrong][0]}: {name} must be a number above zero")
     if table.power_limit.nunique() < 2:
         raise InputError(f"{source}: levels need measurements under two or more values of power_limit")

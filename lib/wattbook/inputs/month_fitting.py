@@ -7,24 +7,23 @@ CPU use over 29 days, and that of single jobs over ten days.
 
 import tarfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
-from scipy.special import ndtri
 
+from wattbook.core.series import DAY
 from wattbook.inputs import google, google_usage
-from wattbook.inputs.generating import DAY, LEVELS
+from wattbook.inputs.calibration import LEVELS, Statistics, normal_scores
+from wattbook.inputs.google import TRACE_START_S
 from wattbook.inputs.month import SLOTS_A_DAY, WANDER_MEMORIES
 
 MACHINES = 12_500  # in the trace
-TRACE_START_S = 600
 SERIES_DAYS = 10
 LAGS = np.array([1, 2, 3, 6, 12, 24, 36, 72, 108, 144, 216, 288, 432, 576])  # slots
 
 
-def calibrate(folder: Path, job_series: Path, cell_series: Path) -> dict[str, Any]:
+def calibrate(folder: Path, job_series: Path, cell_series: Path) -> Statistics:
     """The statistics, ready to be saved as JSON.
 
     Parameters
@@ -59,11 +58,11 @@ def _runs(paths: list[Path]) -> pd.DataFrame:
     ends = events[events.event.between(google.EVICT, google.LOST)]
     ends = pd.DataFrame({"time": ends.time, "key": ends.key, "end": ends.time, "ending": ends.event})
     runs = pd.merge_asof(starts, ends, on="time", by="key", direction="forward", allow_exact_matches=False)
-    runs["job"] = runs.key.to_numpy() >> google.INDEX_BITS
+    runs["job"] = google.job_of(runs.key.to_numpy())
     return runs[runs.cpu > 0]
 
 
-def _fit_class(runs: pd.DataFrame, days: float) -> dict[str, Any]:
+def _fit_class(runs: pd.DataFrame, days: float) -> Statistics:
     """Short tasks are those that began and ended in the files, and long-lived ones those that ran at the start."""
     old = runs[runs.time == 0]
     new = runs[(runs.time > 0) & runs.end.notna()]
@@ -97,13 +96,13 @@ def _fit_class(runs: pd.DataFrame, days: float) -> dict[str, Any]:
     }
 
 
-def _fit_use(runs: pd.DataFrame, paths: list[Path]) -> dict[str, Any]:
+def _fit_use(runs: pd.DataFrame, paths: list[Path]) -> Statistics:
     """Use as a share of the request, and how much of the variance of its normal score a task shares with its job."""
-    used = pd.concat(google_usage.numbers(paths, google_usage.USAGE), ignore_index=True)
+    used = pd.concat(google_usage.leading_columns(paths, google_usage.USAGE), ignore_index=True)
     keys = google.task_key(used.job.to_numpy(), used["index"].to_numpy())
     requests = runs.groupby("key").cpu.first().reindex(keys).to_numpy()
     shares = (used.cpu / requests).dropna().clip(1e-3, 2)
-    scores = ndtri(shares.rank() / (len(shares) + 1))
+    scores = normal_scores(shares)
     within = scores - scores.groupby(used.job).transform("mean")
     return {
         "share_of_request": _quantiles(shares),
@@ -120,11 +119,14 @@ def _ten_day_series(path: Path) -> np.ndarray:
                 _, job, day = Path(member.name).name.split("_")
                 days.setdefault(job, {})[int(day)] = np.loadtxt(file)[:SLOTS_A_DAY, 0]
     whole = [own for own in days.values() if len(own) == SERIES_DAYS]
-    series = np.array([np.concatenate([own[day] for day in sorted(own)]) for own in whole])
+    rows = []
+    for own in whole:
+        rows.append(np.concatenate([own[day] for day in sorted(own)]))
+    series = np.array(rows)
     return series / series.mean(axis=1, keepdims=True)
 
 
-def _fit_load(cell: np.ndarray, jobs: np.ndarray) -> dict[str, Any]:
+def _fit_load(cell: np.ndarray, jobs: np.ndarray) -> Statistics:
     """The cell's mean load on each day and in each hour of the day, relative to the month's.
 
     The cell's series has lost its zero, so it gives the shape but not the size of the swings. We assume that over the
@@ -138,7 +140,7 @@ def _fit_load(cell: np.ndarray, jobs: np.ndarray) -> dict[str, Any]:
     return {"daily_load": (daily / daily.mean()).round(3).tolist(), "hourly_load": hourly.round(3).tolist()}
 
 
-def _fit_wander(jobs: np.ndarray) -> dict[str, Any]:
+def _fit_wander(jobs: np.ndarray) -> Statistics:
     """The spread of a job's log use about that of all jobs, and the weights that give its autocorrelation."""
     logs = np.log((jobs / jobs.mean(axis=0)).clip(0.01))
     logs -= logs.mean(axis=1, keepdims=True)

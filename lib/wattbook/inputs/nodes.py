@@ -28,6 +28,7 @@ class Node:
 
     @property
     def gpu_count(self) -> int:
+        """Its GPUs of all models."""
         return sum(count for _, count in self.gpus)
 
 
@@ -57,6 +58,7 @@ class Inventory:
             raise InputError(f"the nodes are over the limit of {MAX_SERVERS:,}")
 
     def note(self, text: str) -> None:
+        """Add a note, unless it is there already."""
         if text not in self.notes:
             self.notes.append(text)
 
@@ -67,13 +69,15 @@ def whole_gib(mib: float) -> int:
 
 
 def alibaba_layout(lines: list[str]) -> delimited.Layout | None:
+    """How Alibaba's list of nodes is laid out, or None if these are not its first lines."""
     return delimited.find_header(lines, lambda names: {"sn", "cpu_milli"} <= set(names))
 
 
 def read_alibaba(path: Path, layout: delimited.Layout, decimal: str | None) -> Inventory:
     """The nodes of the 2023 GPU trace. A node's partition is its model of GPU, as its pods' `gpu_spec` names it."""
     wanted = ["sn", "model", *ALIBABA_NUMBERS]
-    if missing := [name for name in wanted if name not in layout.names]:
+    missing = [name for name in wanted if name not in layout.names]
+    if missing:
         raise InputError(f"{path}: a list of Alibaba's nodes needs the columns {', '.join(missing)}")
     inventory = Inventory()
     spelling = Spelling(decimal)

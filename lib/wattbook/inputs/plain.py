@@ -11,16 +11,16 @@ import pandas as pd
 import pyarrow as pa
 
 from wattbook.core import workload
+from wattbook.core.clock import MOMENTS
 from wattbook.errors import InputError, unknown
 from wattbook.inputs import delimited
-from wattbook.inputs.delimited import Batch, key
+from wattbook.inputs.delimited import Batch, Layout, key
 from wattbook.inputs.selection import Selection
 from wattbook.inputs.spelling import Spelling, refuse_day_numbers
 
 KNOWN = workload.NUMERIC + workload.LABELS
-MOMENTS = ["submit", "deadline", "release", "logged_start"]
 LENGTHS = ["duration", "estimate", "timeout", "logged_wait"]
-IN_SECONDS = ["{}", "{}_s", "{}_(s)", "{}_[s]", "{}_(seconds)"]
+SECONDS_SUFFIXES = ("_s", "_(s)", "_[s]", "_(seconds)")  # that the name of a column of times may have
 
 
 def read(
@@ -31,90 +31,111 @@ def read(
     day_first: bool | None = None,
     timezone: str = "UTC",
 ) -> Iterator[pd.DataFrame]:
-    """`columns` maps our names to the file's, as in ``{"cores": "NCPUS"}``."""
-    if strange := (columns or {}).keys() - set(KNOWN):
-        raise unknown("workload column", strange.pop(), KNOWN)
+    """Each row is a task. `columns` maps our names to the file's, as in ``{"cores": "NCPUS"}``."""
+    mapping = {}
+    for ours, theirs in (columns or {}).items():
+        if ours not in KNOWN:
+            raise unknown("workload column", ours, KNOWN)
+        mapping[ours] = key(theirs)
     spelling = Spelling(decimal, day_first, timezone)
-    mapping = {ours: key(theirs) for ours, theirs in (columns or {}).items()}
     # The decimal mark of one part binds the next, and only text shows it.
     may_be_tidy = len(paths) == 1 and decimal != ","
     for part, path in enumerate(paths):
-        for batch, separator, in_seconds in _batches(path, mapping, may_be_tidy):
-            names = batch.table.column_names
-            spelling.settle(batch, [name for name in names if name in workload.NUMERIC], separator)
-            tasks = pd.DataFrame({name: _convert(batch, name, spelling) for name in names}, copy=False)
-            submit = tasks.submit.to_numpy()
-            # As seconds, days would make the tasks arrive within moments of each other.
-            if (
-                not (in_seconds or selection.kept)
-                and (submit != submit.round()).any()
-                and np.ptp(submit) < tasks.duration.max()
-            ):
-                refuse_day_numbers(batch, "submit", submit)
+        layout = _layout(path, mapping)
+        found = _match(layout.names, mapping)
+        _warn_of_near_misses(path, layout, found)
+        numeric = [name for name in found if name in workload.NUMERIC]
+        is_text = layout.skip > 0
+        may_count_days = is_text and not found["submit"].endswith(SECONDS_SUFFIXES)
+        for batch in _batches(path, layout, found, may_be_tidy):
+            spelling.settle(batch, numeric, layout.separator)
+            tasks = pd.DataFrame({name: _convert(batch, name, spelling) for name in found}, copy=False)
+            if may_count_days and not selection.kept and _arrive_within_moments(tasks):
+                refuse_day_numbers(batch, "submit", tasks.submit.to_numpy())
             selection.used_timezone = spelling.used_timezone
             yield selection.take(tasks, batch, part, {})
 
 
-def _convert(batch: Batch, name: str, spelling: Spelling) -> object:
+def _arrive_within_moments(tasks: pd.DataFrame) -> bool:
+    """Whether submissions are fractional and closer than a task is long, as days are if read as seconds."""
+    submit = tasks.submit.to_numpy()
+    return (submit != submit.round()).any() and np.ptp(submit) < tasks.duration.max()
+
+
+def _convert(batch: Batch, name: str, spelling: Spelling) -> np.ndarray | pd.Series:
     if name == "machine":
         with contextlib.suppress(InputError):  # a server's number, or else its name
             return spelling.numbers(batch, name)
     if name in workload.LABELS:
         return batch.table[name].to_pandas()
-    convert = (
-        spelling.moments if name in MOMENTS else spelling.seconds if name in LENGTHS else spelling.numbers
-    )
-    return convert(batch, name)
+    if name in MOMENTS:
+        return spelling.moments(batch, name)
+    if name in LENGTHS:
+        return spelling.seconds(batch, name)
+    return spelling.numbers(batch, name)
 
 
 def _match(names: list[str], mapping: dict[str, str]) -> dict[str, str]:
     """The file's name for each of our columns that it has."""
-    spellings = {name: [form.format(name) for form in IN_SECONDS] for name in MOMENTS + LENGTHS}
-    options = {name: [mapping[name]] if name in mapping else spellings.get(name, [name]) for name in KNOWN}
-    found = {name: next((option for option in options[name] if option in names), "") for name in KNOWN}
-    return {
-        ours: theirs
-        for ours, theirs in found.items()
-        if theirs and (ours in mapping or theirs not in mapping.values())
-    }
+    found = {}
+    for ours in KNOWN:
+        spellings = [ours]
+        if ours in mapping:
+            spellings = [mapping[ours]]
+        elif ours in MOMENTS or ours in LENGTHS:
+            spellings += [ours + suffix for suffix in SECONDS_SUFFIXES]
+        theirs = next((spelling for spelling in spellings if spelling in names), None)
+        is_mapped_to_another = ours not in mapping and theirs in mapping.values()
+        if theirs and not is_mapped_to_another:
+            found[ours] = theirs
+    return found
 
 
-def _batches(path: Path, mapping: dict[str, str], may_be_tidy: bool) -> Iterator[tuple[Batch, str, bool]]:
-    """Batches under our names, the separator, and whether `submit` is known not to be in days."""
+def _layout(path: Path, mapping: dict[str, str]) -> Layout:
+    """The layout of a file that has the required and the mapped columns. Otherwise an error names what it lacks."""
     needed = list(dict.fromkeys([*workload.REQUIRED, *mapping]))
+
+    def lacking(names: list[str]) -> list[str]:
+        found = _match(names, mapping)
+        return [name for name in needed if name not in found]
+
     if delimited.is_parquet(path):
-        headers = [delimited.parquet_names(path)]
-        layout = delimited.Layout(",", headers[0])
+        parquet = delimited.parquet_layout(path)
+        if not lacking(parquet.names):
+            return parquet
+        nearest = parquet.names
     else:
         lines = delimited.head(path)
-        headers = [
-            [key(c) for c in delimited.cells(line, s)]
-            for line in lines[:20]
-            for s in delimited.SEPARATORS[:4]
-        ]
-        layout = delimited.find_header(
-            lines, lambda names: _match(names, mapping).keys() >= set(needed)
-        ) or delimited.Layout(",", [])
-    found = _match(layout.names, mapping)
-    if not found.keys() >= set(needed):
+        if layout := delimited.find_header(lines, lambda names: not lacking(names)):
+            return layout
+        headers = [candidate.keys for candidate in delimited.candidates(lines[:20])]
         nearest = max(headers, key=lambda names: (len(_match(names, mapping)), len(names)))
-        lacking = [name for name in needed if name not in _match(nearest, mapping)] or needed
-        missing = [mapping.get(name, name) for name in lacking]
-        raise InputError(
-            f"{path}: no column named {' or '.join(missing)} among {', '.join(nearest)[:200]!r}. Give the file's own "
-            f"names with columns= (--column {lacking[0]}=NAME), or its format with format= (--format)"
-        )
-    for name in (name for name in layout.names if name not in found.values()):
-        for like in difflib.get_close_matches(name, set(KNOWN) - found.keys(), 1, 0.8):
+    ours = lacking(nearest) or needed
+    theirs = [mapping.get(name, name) for name in ours]
+    raise InputError(
+        f"{path}: no column named {' or '.join(theirs)} among {', '.join(nearest)[:200]!r}. Give the file's own "
+        f"names with columns= (--column {ours[0]}=NAME), or its format with format= (--format)"
+    )
+
+
+def _warn_of_near_misses(path: Path, layout: Layout, found: dict[str, str]) -> None:
+    """Warn of each column that is not read, but is named much like one of ours."""
+    unread = [name for name in layout.names if name not in found.values()]
+    for name in unread:
+        for like in difflib.get_close_matches(name, set(KNOWN) - found.keys(), n=1, cutoff=0.8):
             logging.getLogger("wattbook").warning(
                 "%s: the column %r is not read; is it %r?", path.name, name, like
             )
-    in_seconds = not layout.skip or any(found["submit"].endswith(form[2:]) for form in IN_SECONDS[1:])
+
+
+def _batches(path: Path, layout: Layout, found: dict[str, str], may_be_tidy: bool) -> Iterator[Batch]:
+    """The columns that were found, under our names."""
     wanted = list(dict.fromkeys(found.values()))
-    labels = [theirs for ours, theirs in found.items() if ours in workload.LABELS]
-    numeric = [name for name in wanted if name not in labels]
-    may_be_tidy = may_be_tidy and "machine" not in found  # whether it holds numbers turns on the decimal mark
-    tidy = delimited.tidy_batches(path, layout, wanted, numeric) if may_be_tidy else None
+    tidy = None
+    if may_be_tidy and "machine" not in found:  # whether that column holds numbers turns on the decimal mark
+        labels = [theirs for ours, theirs in found.items() if ours in workload.LABELS]
+        numeric = [name for name in wanted if name not in labels]
+        tidy = delimited.tidy_batches(path, layout, wanted, numeric)
     for batch in tidy or delimited.batches(path, layout, wanted):
         table = pa.table({ours: batch.table[theirs] for ours, theirs in found.items()})
-        yield Batch(path, table, batch.lines, batch.unit), layout.separator, in_seconds
+        yield Batch(path, table, batch.lines, batch.unit)

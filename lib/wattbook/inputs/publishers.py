@@ -54,10 +54,13 @@ class Publisher:
 
     def time_columns(self, names: list[str]) -> list[str]:
         """The file's own names for the columns of `time`, as far as it has them."""
-        found = (next((name for name in names if re.fullmatch(pattern, name)), None) for pattern in self.time)
-        return [name for name in found if name]
+        found = []
+        for pattern in self.time:
+            found += _matching(pattern, names)[:1]
+        return found
 
     def unit(self, column: str) -> str:
+        """The unit in which the publisher gives a column, or an empty text."""
         return next((unit for pattern, unit in self.units.items() if re.fullmatch(pattern, column)), "")
 
 
@@ -135,15 +138,19 @@ OPEN_METEO = Publisher(
 )
 PVGIS = Publisher("PVGIS", ("time",), zone="UTC", units={"p": "W", "t2m": "°C"})
 EPW = Publisher("EPW", ("time",), ends=ALL)
-NOBODY = Publisher("a plain table")
+PLAIN = Publisher("a plain table")
 
 
 def recognise(path: Path, first_row: dict[str, object]) -> Publisher:
-    """The publisher of a file that begins with this row, or `NOBODY`."""
+    """The publisher of a file that begins with this row, or `PLAIN`."""
+    names = list(first_row)
     for publisher in PUBLISHERS:
-        patterns = publisher.time + publisher.marks
-        if all(any(re.fullmatch(pattern, name) for name in first_row) for pattern in patterns):
-            stamp = str(first_row[publisher.time_columns(list(first_row))[0]])
+        if all(_matching(pattern, names) for pattern in publisher.time + publisher.marks):
+            stamp = str(first_row[publisher.time_columns(names)[0]])
             if re.match(publisher.stamp, stamp) and re.match(publisher.file_name, path.name.lower()):
                 return publisher
-    return NOBODY
+    return PLAIN
+
+
+def _matching(pattern: str, names: list[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(pattern, name)]

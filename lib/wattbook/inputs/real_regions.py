@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from wattbook.core import series as stepwise
+from wattbook.core.series import HOUR
 from wattbook.errors import InputError, unknown
 from wattbook.inputs import delimited, generated_regions, solar
 from wattbook.inputs.timeseries import read_series
 from wattbook.paths import data_folder
 
-HOUR = pd.Timedelta(hours=1)
 KM_H_PER_M_S = 3.6
 
 
@@ -92,13 +92,23 @@ def real_site(like: str = "germany", days: float = 365, start: str | None = None
 
     Parameters
     ----------
-    like
+    like : str, default "germany"
         ``"germany"``, ``"california"``, ``"singapore"`` or ``"texas"``, which cover 2023; or ``"france"``, which
         covers 2020 and has only `carbon`.
-    days
+    days : float, default 365
         How long the series last, rounded up to whole days.
-    start
+    start : str, optional
         The first hour, in UTC unless it states an offset. By default it is the first of the region's year.
+
+    Returns
+    -------
+    pandas.DataFrame
+        On a UTC index: `carbon` in g/kWh, `price` per kWh, `temperature` in °C, and `solar` in W per W installed.
+
+    Raises
+    ------
+    InputError
+        If a file is missing. The message says where to get it, and under which name to save it.
     """
     if like not in generated_regions.REGIONS:
         raise unknown("region", like, REGIONS)
@@ -164,7 +174,7 @@ def _find(file: File) -> Path:
 
 
 def _hourly_means(series: pd.Series, times: pd.DatetimeIndex) -> np.ndarray:
-    edges = times[0].timestamp() + 3600.0 * np.arange(len(times) + 1)
+    edges = times[0].timestamp() + HOUR * np.arange(len(times) + 1)
     own_edges = stepwise.steps(series)[0]
     if edges[0] < own_edges[0] or edges[-1] > own_edges[-1]:
         raise InputError(
@@ -175,7 +185,7 @@ def _hourly_means(series: pd.Series, times: pd.DatetimeIndex) -> np.ndarray:
 
 def _around_the_year(readings: pd.Series, times: pd.DatetimeIndex) -> pd.Series:
     """Readings at these hours and a few on either side. Up to a day at each end repeats the day beside it."""
-    wider = pd.date_range(times[0] - 3 * HOUR, times[-1] + HOUR, freq="h")
+    wider = pd.date_range(times[0] - pd.Timedelta(hours=3), times[-1] + pd.Timedelta(hours=1), freq="h")
     found = readings.reindex(wider)
     found = found.mask(wider < readings.index[0], found.shift(-24))
     found = found.mask(wider > readings.index[-1], found.shift(24))

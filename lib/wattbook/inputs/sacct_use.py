@@ -23,8 +23,11 @@ def with_use(tables: list[pd.DataFrame], killed: set[str]) -> tuple[list[pd.Data
     if not any(tasks["logged_cpu_s"].notna().any() for tasks in tables):
         return tables, []
     killed_names = pa.array(killed, pa.large_string())
-    held_s = measured_s = used_s = 0.0
-    above = 0
+    # These three are core seconds: held by all jobs, held by those whose use is known, and used by the latter.
+    held_s = 0.0
+    measured_s = 0.0
+    used_s = 0.0
+    over_allocation = 0
     changed = []
     for tasks in tables:
         was_killed = pc.is_in(pa.array(tasks["job"], pa.large_string()), killed_names)
@@ -37,7 +40,7 @@ def with_use(tables: list[pd.DataFrame], killed: set[str]) -> tuple[list[pd.Data
         held_s += core_s.sum()
         measured_s += core_s[use.notna()].sum()
         used_s += (use * tasks["duration"]).sum()
-        above += (mean_cpus > tasks["cores"]).sum()
+        over_allocation += (mean_cpus > tasks["cores"]).sum()
     if not measured_s:
         return tables, [
             "TotalCPU is not used, since every job that has one was killed, and it may then be too low."
@@ -49,6 +52,6 @@ def with_use(tables: list[pd.DataFrame], killed: set[str]) -> tuple[list[pd.Data
     )
     if measured_s < held_s:
         note += " Jobs that have none, or were killed so that it may be too low, count as fully busy."
-    if above:
-        note += f" {above:,} job(s) show more than their allocation, and count as using just that."
+    if over_allocation:
+        note += f" {over_allocation:,} job(s) show more than their allocation, and count as using just that."
     return changed, [f"{note} total_cpu=False (--no-total-cpu) turns this off."]

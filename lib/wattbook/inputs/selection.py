@@ -1,31 +1,47 @@
 """The part of a trace that a reader is asked for, and the count of what it leaves out."""
 
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wattbook.core import workload
 from wattbook.errors import InputError
 from wattbook.inputs.delimited import Batch
 
-OUTSIDE, UNSAMPLED = "submitted outside the window", "not in the sample"
+OUTSIDE = "submitted outside the window"
+UNSAMPLED = "not in the sample"
+LINE_BITS = 40  # of a row's key; those above them number the file
 
 
 @dataclass
 class Selection:
-    """Tasks submitted from `start` to just before `end`, and a seeded share `sample` of those."""
+    """What a reader is to keep, and what it has to report.
+
+    It keeps the tasks submitted from `start` to just before `end`, and of those the share `sample`, drawn by `seed`.
+
+    Attributes
+    ----------
+    omitted
+        For each reason, the rows and the core seconds that were left out.
+    notes
+        What results of this workload must say.
+    kept
+        The number of tasks so far.
+    used_timezone
+        Whether any date lacked an offset.
+    """
 
     start: float = -np.inf
     end: float = np.inf
     sample: float = 1.0
     seed: int = 0
-    omitted: dict[str, np.ndarray] = field(default_factory=lambda: defaultdict(lambda: np.zeros(2)))
-    notes: list[str] = field(default_factory=list)  # what results of this workload must say
+    omitted: dict[str, tuple[int, float]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     kept: int = 0
-    used_timezone: bool = False  # whether any date lacked an offset
+    used_timezone: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.sample <= 1:
@@ -36,41 +52,53 @@ class Selection:
             )
 
     def sampled(self, keys: np.ndarray) -> np.ndarray:
-        """Whether each key is in the sample, whichever batch or part it comes in."""
+        """Whether each key is in the sample. That is decided by a hash, so it is the same in any batch or file."""
         if self.sample == 1:
             return np.ones(len(keys), bool)
         salt = np.random.default_rng(self.seed).integers(2**63, dtype=np.uint64)
-        return pd.util.hash_array(pd.util.hash_array(keys.astype(np.int64)) ^ salt) < self.sample * 2.0**64
+        hashes = pd.util.hash_array(pd.util.hash_array(keys.astype(np.int64)) ^ salt)
+        return hashes < self.sample * 2.0**64
 
-    def omit(self, reason: str, rows: float, core_s: float) -> None:
-        self.omitted[reason] += rows, core_s
+    def omit(self, reason: str, rows: int, core_s: float) -> None:
+        """Count rows, and their core seconds, as left out."""
+        rows_before, core_s_before = self.omitted.get(reason, (0, 0.0))
+        self.omitted[reason] = (rows_before + rows, core_s_before + core_s)
 
     def keep(
-        self, submit: np.ndarray, keys: np.ndarray, core_s: np.ndarray, faults: dict[str, np.ndarray]
+        self, batch: Batch, part: int, submit: np.ndarray, core_s: np.ndarray, faults: dict[str, np.ndarray]
     ) -> np.ndarray:
-        """Which rows to keep. Each of the others is counted under the first reason that applies."""
-        keep = np.ones(len(submit), bool)
+        """Which rows to keep of a batch from file number `part`. Each other row counts under its first reason."""
         reasons = faults | {
             OUTSIDE: (submit < self.start) | (submit >= self.end),
-            UNSAMPLED: ~self.sampled(keys),
+            UNSAMPLED: ~self.sampled(batch.lines + (part << LINE_BITS)),
         }
+        keep = np.ones(len(submit), bool)
         for reason, applies in reasons.items():
-            if (dropped := keep & applies).any():
+            dropped = keep & applies
+            if dropped.any():
                 self.omit(reason, dropped.sum(), np.nansum(core_s[dropped].clip(0)))
                 keep &= ~applies
         return keep
 
-    def take(self, tasks: pd.DataFrame, batch: Batch, part: int, faults: dict[str, Any]) -> pd.DataFrame:
-        """The rows of a batch's tasks that are wanted and have no known fault. Any other fault is an error."""
-        faults = {reason: np.asarray(applies, bool) for reason, applies in faults.items()}
-        sound = ~np.logical_or.reduce([np.zeros(len(tasks), bool), *faults.values()])
-        workload.check(tasks[sound] if faults else tasks, lambda row: batch.place(np.flatnonzero(sound)[row]))
+    def take(
+        self, tasks: pd.DataFrame, batch: Batch, part: int, faults: Mapping[str, ArrayLike]
+    ) -> pd.DataFrame:
+        """The tasks that are wanted, given one for each row of the batch.
+
+        `faults` marks, by reason, the rows that the format is known to leave unusable. Any other fault is an error.
+        """
+        marks = {reason: np.asarray(applies, bool) for reason, applies in faults.items()}
+        is_sound = np.ones(len(tasks), bool)
+        for applies in marks.values():
+            is_sound &= ~applies
+        sound_tasks = tasks[is_sound] if faults else tasks
+        workload.check(sound_tasks, lambda row: batch.place(np.flatnonzero(is_sound)[row]))
         core_s = (tasks.duration * tasks.cores).to_numpy()
-        keep = self.keep(tasks.submit.to_numpy(), batch.lines + (part << 40), core_s, faults)
+        keep = self.keep(batch, part, tasks.submit.to_numpy(), core_s, marks)
         self.count(keep.sum(), batch.path)
         return tasks if keep.all() else tasks[keep]
 
     def count(self, tasks: float, source: object, advice: str = "") -> None:
-        """Refuse the trace as soon as it is known to be too large."""
+        """Count tasks as kept, and refuse the trace as soon as it is known to be too large."""
         self.kept += int(tasks)
         workload.refuse_too_many(self.kept, source, f"; take a window or a sample{advice}")

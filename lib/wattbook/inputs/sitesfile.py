@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import pandas as pd
 from pydantic import Field
@@ -16,6 +16,8 @@ from wattbook.errors import InputError, about, unknown
 
 MAX_SITES = 1000
 KEYS = ["cluster", *site.OPTIONS, "forecast", "power_cap_w"]
+# A series, a table of forecasts, or a list of series to add up.
+GivenSeries: TypeAlias = "pd.Series | pd.DataFrame | list[GivenSeries]"
 
 
 class _File(yamlfile.Record):
@@ -23,17 +25,31 @@ class _File(yamlfile.Record):
 
 
 def read_sites(source: str | Path | Mapping[str, Any], timezone: str | None = None) -> Sites:
-    """Several sites, to give to `simulate` or `compare` in place of a cluster.
+    """Read several sites, to give to `simulate` or `compare` in place of a cluster.
 
     Parameters
     ----------
-    source
+    source : str, Path or dict
         A dict from each site's name to its keys, or a YAML file that has the same under ``sites``. A site needs a
-        `cluster`, and may have `carbon`, `price`, `supply`, `weather`, `battery`, `embodied`, `forecast` and
-        `power_cap_w`, as
-        `simulate` takes them. A series may also be a file, or a dict of a `file` and options of `read_series`.
-    timezone
-        That of series files which state none. By default it is the run's.
+        `cluster`. It may have `carbon`, `price`, `supply`, `weather`, `battery`, `embodied`, `forecast` and
+        `power_cap_w`, as `simulate` takes them. A series may also be a file, or a dict of a `file` and options of
+        `read_series`. Files that a YAML file names are looked for beside it.
+    timezone : str, optional
+        The zone of series files that state none. By default it is the run's.
+
+    Returns
+    -------
+    Sites
+        Its `clusters` and `options` are dicts by the name of the site.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> cluster = {"servers": [{"count": 10, "cores": 32, "idle_w": 100, "peak_w": 300}]}
+    >>> carbon = wb.generate_site("france", days=7).carbon
+    >>> sites = wb.read_sites({"paris": {"cluster": cluster, "carbon": carbon}, "spare": {"cluster": cluster}})
+    >>> list(sites.clusters)
+    ['paris', 'spare']
     """
     if isinstance(source, Mapping):
         given = source["sites"] if source.keys() == {"sites"} else source
@@ -66,7 +82,8 @@ def sites_in(given: Mapping[Any, Any], folder: Path, timezone: str | None) -> Si
     return Sites(clusters, options, tuple(Path(name) for name in named if os.path.isfile(name)))
 
 
-def _site(keys: Any, folder: Path, timezone: str | None) -> tuple[Cluster, dict[str, Any]]:
+def _site(keys: object, folder: Path, timezone: str | None) -> tuple[Cluster, dict[str, Any]]:
+    """One site's cluster, and its options for `simulate`."""
     if not isinstance(keys, dict) or "cluster" not in keys:
         raise InputError("it needs a cluster")
     options: dict[str, Any] = {}
@@ -88,21 +105,21 @@ def _site(keys: Any, folder: Path, timezone: str | None) -> tuple[Cluster, dict[
     return read_cluster(beside(folder, keys["cluster"])), options
 
 
-def battery_in(given: Any, folder: Path) -> Battery | None:
+def battery_in(given: object, folder: Path) -> Battery | None:
     """A battery from its keys in a file. A dispatch of the user's is looked for in the folder."""
     if isinstance(given, dict) and ".py" in str(given.get("dispatch")):
         given = given | {"dispatch": beside(folder, given["dispatch"])}
     return site.record(Battery, plain(given))
 
 
-def forecasts_in(given: Any, folder: Path, timezone: str | None) -> dict[str, Any]:
+def forecasts_in(given: object, folder: Path, timezone: str | None) -> dict[str, GivenSeries]:
     """Forecasts by the name of their series."""
     if not isinstance(given, dict):
         raise InputError("give forecast by series, as in {carbon: forecast.csv}")
     return {name: series_in(name, own, folder, timezone) for name, own in given.items()}
 
 
-def series_in(name: str, given: Any, folder: Path, timezone: str | None) -> Any:
+def series_in(name: str, given: object, folder: Path, timezone: str | None) -> GivenSeries:
     """The series of this name from a file, from a dict of a `file` and its options, or from a list of those."""
     from wattbook.inputs.timeseries import read_with_settings
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from wattbook.core import hostlists
@@ -30,6 +31,7 @@ MAX_THREADS = 64
 
 
 def is_scontrol(lines: list[str]) -> bool:
+    """Whether any of these lines begins one of scontrol's records."""
     return any(line.lstrip().lower().startswith("nodename=") for line in lines)
 
 
@@ -56,13 +58,16 @@ def read_scontrol(path: Path) -> Inventory:
 
 
 def sinfo_layout(lines: list[str]) -> delimited.Layout | None:
-    """The first line with two or more of sinfo's headings. A separator of one space stands for any run of them."""
-    for number, line in enumerate(lines[:200], 1):
-        for separator in delimited.SEPARATORS:
-            names = [_column(cell) for cell in _cells(line, separator)]
-            if len(set(names) & set(COLUMNS)) >= 2:
-                return delimited.Layout(separator, names, number)
-    return None
+    """The layout under the first line with two of sinfo's headings. A separator of one space stands for any run."""
+
+    def is_header(names: list[str]) -> bool:
+        return len({_column(name) for name in names} & set(COLUMNS)) >= 2
+
+    layout = delimited.find_header(lines, is_header)
+    if layout is None:
+        return None
+    headings = _cells(lines[layout.skip - 1], layout.separator)
+    return replace(layout, names=[_column(heading) for heading in headings])
 
 
 def read_sinfo(path: Path, layout: delimited.Layout) -> Inventory:
@@ -87,9 +92,7 @@ def read_sinfo(path: Path, layout: delimited.Layout) -> Inventory:
 
 def _lines(path: Path) -> list[tuple[int, str]]:
     """The lines that have content, with their numbers."""
-    with delimited.opened(path) as stream:
-        text = stream.read().decode("utf-8-sig", errors="replace")
-    numbered = enumerate(re.split(r"\r\n|\r|\n", text), 1)
+    numbered = enumerate(delimited.all_lines(path), 1)
     return [(number, line) for number, line in numbered if delimited.has_content(line)]
 
 
@@ -126,6 +129,7 @@ def _check_columns(inventory: Inventory, names: list[str], is_padded: bool) -> N
 
 
 def _fields(line: str, layout: delimited.Layout) -> dict[str, str]:
+    """A row's cells by the name of their column."""
     cells = _cells(line, layout.separator)
     names = layout.names
     while len(cells) > len(names) and not cells[-1]:
@@ -134,7 +138,8 @@ def _fields(line: str, layout: delimited.Layout) -> dict[str, str]:
     if surplus > 0 and "REASON" in names:  # free text, which may hold the separator
         reason = names.index("REASON")
         del cells[reason : reason + surplus]
-    if len(cells) != len(names) and any(names[len(cells) :] or [True]):
+    lacks_a_named_cell = any(names[len(cells) :])
+    if len(cells) > len(names) or lacks_a_named_cell:
         raise InputError(
             f"{len(cells)} cells where the header has {len(names)}; "
             f"if a value is cut short or runs into the next, {ADVICE}"
@@ -216,7 +221,8 @@ def _gpus(gres: str) -> tuple[tuple[str, int], ...]:
         return ()
     counts: Counter[str] = Counter()
     for entry in re.sub(r"\([^()]*\)", "", gres).split(","):
-        name, *rest = [part for part in entry.split(":") if part != "no_consume"] or [""]
+        parts = [part for part in entry.split(":") if part != "no_consume"]
+        name, *rest = parts or [""]
         is_gpu = name.lower() == "gpu"
         has_count = bool(rest and re.fullmatch(r"[0-9]{1,15}", rest[-1]))
         if "(" in entry or (not has_count and "gpu".startswith(name.lower())):

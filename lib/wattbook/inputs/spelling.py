@@ -1,25 +1,31 @@
 """Numbers, durations and dates as people spell them. What could be read in two ways is an error."""
 
 import re
-import warnings
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
 from wattbook.core.clock import zone
+from wattbook.core.series import DAY, EPOCH, HOUR
 from wattbook.errors import InputError
+from wattbook.inputs import dateformats
 from wattbook.inputs.delimited import Batch
 
 MISSING = pa.array(["", "-", "na", "n/a", "n/e", "#n/a", "nan", "null", "none", "unknown"])
 SPACES = "[ '’\xa0\u202f]"
 CLOCK = r"^(?:(?P<d>\d+)(?:-| days?,? ))?(?P<h>\d+):(?P<m>[0-5]\d):(?P<s>[0-5]\d(?:[.,]\d+)?)$"
+CLOCK_UNITS_S = {"d": DAY, "h": HOUR, "m": 60, "s": 1}
 MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 DATE = rf"^\d{{1,4}}[-/. ]+\w{{1,9}}[-/., ]+\d{{1,4}}(\b|T)|^(\w+,? )?(\d\d? ?)?{MONTH}.*\d{{4}}|^\d{{8}}T"
+GROUPED_NUMBER = r"^\d{1,3}([.,]\d{3}| \d{3})+([.,]\d+)?$"
+FRACTION_OR_THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+ENDS_IN_OFFSET = r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$"
+OTHER_MARK = {",": ".", ".": ","}  # the mark that groups thousands, for each decimal mark
+SPREADSHEET_DAYS = (32_874, 54_789)  # 1990 and 2050, as a spreadsheet counts days
+MOST_SLIPS = 3  # more times than these in the hour that the clocks skip mean that the zone is wrong
 
 
 @dataclass
@@ -38,74 +44,72 @@ class Spelling:
         zone(self.timezone)
 
     def settle(self, batch: Batch, names: list[str], separator: str) -> None:
-        """Decide the decimal mark from all these columns together."""
-        texts = [batch.table[name] for name in names if pa.types.is_string(batch.table[name].type)]
-        if self.decimal or (separator == "," and not any(_any(pc.match_substring(t, ",")) for t in texts)):
-            self.decimal = self.decimal or (
-                "." if any(_any(pc.match_substring(t, ".")) for t in texts) else None
-            )
+        """Decide the decimal mark from all these columns together, unless it is known already."""
+        if self.decimal:
             return
-        for mark, other in (",.", ".,"):
-            certain = rf"^[-+]?(0?\{mark}\d+|\d{{4,}}\{mark}\d+|[\d\{other}]*\{mark}(\d\d?|\d{{4,}})|\d+\{mark}\d+[eE].*"
-            certain += rf"|\d+((\{other}|{SPACES})\d{{3}})+\{mark}\d+|\d{{1,3}}(\{other}\d{{3}}){{2,}})$"
-            if any(_any(_matching(text, certain)) for text in texts):
+        texts = [batch.table[name] for name in names if _is_text(batch.table[name])]
+        if separator == "," and not any(_contains(text, ",") for text in texts):
+            if any(_contains(text, ".") for text in texts):
+                self.decimal = "."
+            return
+        for mark in OTHER_MARK:
+            if any(_any(_matching(text, _proves_decimal(mark))) for text in texts):
                 self.decimal = mark
                 return
 
     def numbers(self, batch: Batch, name: str) -> np.ndarray:
         """Floats, with NaN where a cell is empty or says that it is."""
-        text = batch.table[name]
-        if self.decimal is None and pa.types.is_string(text.type):
-            doubt = _matching(text, r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$")
-            refuse(
-                batch, name, doubt, "could be a fraction or thousands; set decimal (--decimal) to '.' or ','"
-            )
-        if self.decimal == "," and pa.types.is_string(text.type):
-            return self._spelled(batch, name)
+        column = batch.table[name]
+        if self.decimal is None and _is_text(column):
+            cause = "could be a fraction or thousands; set decimal (--decimal) to '.' or ','"
+            refuse(batch, name, _matching(column, FRACTION_OR_THOUSANDS), cause)
+        if self.decimal == "," and _is_text(column):
+            return self._spelled_numbers(batch, name)
         try:
-            return pc.cast(text, pa.float64(), safe=False).to_numpy()
+            return pc.cast(column, pa.float64(), safe=False).to_numpy()
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return self._spelled(batch, name)
+            return self._spelled_numbers(batch, name)
 
-    def _spelled(self, batch: Batch, name: str) -> np.ndarray:
+    def _spelled_numbers(self, batch: Batch, name: str) -> np.ndarray:
+        """The slow way, for numbers with a decimal comma, grouped thousands or words for "missing"."""
         text = pc.replace_substring(present(pc.cast(batch.table[name], pa.string())), "−", "-")
-        mark, other = ",." if self.decimal == "," else ".,"
-        grouping = rf"(\{other}|{SPACES})"
-        number = rf"(?i)^[-+]?(((\d+|\d{{1,3}}({grouping}\d{{3}})+)(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?|inf(inity)?)$"
-        cause = "is not a number" + (" with a decimal comma, as the file's others are" if mark == "," else "")
+        mark = self.decimal or "."
+        grouping = rf"(\{OTHER_MARK[mark]}|{SPACES})"
+        whole_part = rf"(\d+|\d{{1,3}}({grouping}\d{{3}})+)"
+        number = rf"(?i)^[-+]?(({whole_part}(\{mark}\d*)?|\{mark}\d+)(e[-+]?\d+)?|inf(inity)?)$"
+        cause = "is not a number"
+        if mark == ",":
+            cause += " with a decimal comma, as the file's others are"
         refuse(batch, name, pc.invert(_matching(text, number)), cause)
         text = pc.replace_substring(pc.replace_substring_regex(text, grouping, ""), mark, ".")
         return pc.cast(text, pa.float64()).to_numpy()
 
     def seconds(self, batch: Batch, name: str) -> np.ndarray:
         """A length of time: seconds, or [D-]HH:MM:SS."""
-        text = batch.table[name]
-        if pa.types.is_duration(text.type):
-            return text.to_numpy() / np.timedelta64(1, "s")
-        if not pa.types.is_string(text.type) or not _any(pc.match_substring(text, ":")):
+        column = batch.table[name]
+        if pa.types.is_duration(column.type):
+            return column.to_numpy() / np.timedelta64(1, "s")
+        if not _is_text(column) or not _contains(column, ":"):
             return self.numbers(batch, name)
-        parts = pc.extract_regex(pc.replace_substring(text, ",", "."), CLOCK)
-        clocked = pc.is_valid(parts).to_numpy()
-        short = pc.and_(pc.match_substring(text, ":"), ~clocked)
-        refuse(batch, name, short, "is not seconds or HH:MM:SS")
-        seconds = np.zeros(len(text))
-        for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
-            seconds += (
-                size * pc.cast(pc.utf8_lpad(pc.struct_field(parts, unit), 1, "0"), pa.float64()).to_numpy()
-            )
-        seconds[~clocked] = self.numbers(batch.only(~clocked), name)
+        parts = pc.extract_regex(pc.replace_substring(column, ",", "."), CLOCK)
+        is_clock = pc.is_valid(parts).to_numpy()
+        is_broken = pc.and_(pc.match_substring(column, ":"), ~is_clock)
+        refuse(batch, name, is_broken, "is not seconds or HH:MM:SS")
+        seconds = clock_seconds(parts)
+        seconds[~is_clock] = self.numbers(batch.only(~is_clock), name)
         return seconds
 
-    def moments(self, batch: Batch, name: str, **options: Any) -> np.ndarray:
-        """A point in time: seconds on the file's own clock, or a date, as `dated` reads it."""
-        return (
-            self.dated(batch, name, **options) if is_dated(batch.table[name]) else self.seconds(batch, name)
-        )
+    def moments(self, batch: Batch, name: str) -> np.ndarray:
+        """A point in time: seconds on the file's own clock, or a date as Unix time."""
+        if is_dated(batch.table[name]):
+            return self.unix_times(batch, name)
+        return self.seconds(batch, name)
 
-    def dated(
+    def unix_times(
         self,
         batch: Batch,
         name: str,
+        *,
         distinct: bool = False,
         summer: np.ndarray | None = None,
         may_skip: bool = False,
@@ -113,128 +117,145 @@ class Spelling:
     ) -> np.ndarray:
         """Dates as Unix time.
 
-        In the hour that a clock repeats, stamps are summer time until the file steps back within that hour,
-        or, if they should be `distinct`, stands still. `summer` settles it for the rows where it is 1 or 0.
-        A time that the clock skips is NaN if it `may_skip`, and a text that is no date is NaN if `lenient`.
+        In the hour that the clocks repeat, stamps are summer time until the file steps back within that hour.
+
+        Parameters
+        ----------
+        distinct
+            No two rows are at the same time, so a stamp that stands still has stepped back too.
+        summer
+            For each row, 1 if it is known to be in summer time, 0 if in winter time, and otherwise NaN.
+        may_skip
+            A time that the clocks skip is NaN, and not an error.
+        lenient
+            A text that is no date is NaN, and so are a few times that the clocks skip.
         """
-        stamps = self.dates(batch, name, lenient)
+        stamps = self._dates(batch, name, lenient)
         if stamps.dt.tz is None:
             self.used_timezone = True
-            local = stamps.dt.tz_localize(self.timezone, ambiguous="NaT", nonexistent="NaT")
-            if local.count() < stamps.count():
-                is_summer = self._summer_by_order(stamps, distinct)
-                if summer is not None:
-                    is_summer = np.where(np.isnan(summer), is_summer, summer == 1)
-                local = stamps.dt.tz_localize(self.timezone, ambiguous=is_summer, nonexistent="NaT")
-                skipped = local.isna() & stamps.notna()
-                # A few such times may be slips, but more mean that the zone is wrong.
-                if not (may_skip or (lenient and skipped.sum() <= 3)):
-                    refuse(
-                        batch,
-                        name,
-                        pa.array(skipped),
-                        f"does not exist in {self.timezone}",
-                    )
+            local = self._localised(stamps, distinct, summer)
+            skipped = local.isna() & stamps.notna()
+            are_slips = lenient and skipped.sum() <= MOST_SLIPS
+            if not (may_skip or are_slips):
+                refuse(batch, name, pa.array(skipped), f"does not exist in {self.timezone}")
             stamps = local
-        return ((stamps - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy()
+        return ((stamps - EPOCH) / pd.Timedelta(seconds=1)).to_numpy()
+
+    def _localised(self, stamps: pd.Series, distinct: bool, summer: np.ndarray | None) -> pd.Series:
+        """The stamps in the file's zone, with NaT for those that the clocks skip."""
+        local = stamps.dt.tz_localize(self.timezone, ambiguous="NaT", nonexistent="NaT")
+        if local.count() == stamps.count():
+            return local
+        is_summer = self._summer_by_order(stamps, distinct)
+        if summer is not None:
+            is_summer = np.where(np.isnan(summer), is_summer, summer == 1)
+        return stamps.dt.tz_localize(self.timezone, ambiguous=is_summer, nonexistent="NaT")
 
     def _summer_by_order(self, stamps: pd.Series, distinct: bool) -> np.ndarray:
+        """For each row, whether the clocks have not yet gone back on its day, going by the order of the rows."""
         is_newest_first = np.sign(stamps.diff().dt.total_seconds()).sum() < 0
         forward = stamps[::-1] if is_newest_first else stamps
-        repeated = self._repeated(forward)
+        unambiguous = forward.dt.tz_localize(self.timezone, ambiguous="NaT", nonexistent="shift_forward")
+        in_repeated_hour = unambiguous.isna() & forward.notna()
         steps_back = forward.diff() <= pd.Timedelta(0) if distinct else forward.diff() < pd.Timedelta(0)
-        turns = steps_back & repeated & repeated.shift(fill_value=False)
-        return (turns.groupby(forward.dt.floor("D"), dropna=False).cumsum() == 0).sort_index().to_numpy()
+        goes_back = steps_back & in_repeated_hour & in_repeated_hour.shift(fill_value=False)
+        times_gone_back = goes_back.groupby(forward.dt.floor("D"), dropna=False).cumsum()
+        return (times_gone_back == 0).sort_index().to_numpy()
 
-    def _repeated(self, stamps: pd.Series) -> pd.Series:
-        return (
-            stamps.dt.tz_localize(self.timezone, ambiguous="NaT", nonexistent="shift_forward").isna()
-            & stamps.notna()
-        )
-
-    def dates(self, batch: Batch, name: str, lenient: bool = False) -> pd.Series:
+    def _dates(self, batch: Batch, name: str, lenient: bool) -> pd.Series:
         """Dates as written: with a time zone only if they carry one."""
-        text = batch.table[name]
-        if not pa.types.is_string(text.type):
-            return pd.to_datetime(text.to_pandas())
-        text = present(text)
-        for stated in (None, "UTC"):
+        column = batch.table[name]
+        if not _is_text(column):
+            return pd.to_datetime(column.to_pandas())
+        text = present(column)
+        for stated_zone in (None, "UTC"):  # the fast way, for ISO 8601 without and with offsets
             try:
-                return pc.cast(text, pa.timestamp("us", stated)).to_pandas()
+                return pc.cast(text, pa.timestamp("us", stated_zone)).to_pandas()
             except pa.ArrowInvalid:
                 pass
+
+        has_offset = _matching(text, ENDS_IN_OFFSET)
+        if _any(has_offset):
+            refuse(batch, name, pc.invert(has_offset), "has no UTC offset, but other rows have one")
         words = pc.replace_substring_regex(text, "[\xa0\u202f]", " ").to_pandas()
-        zoned = _matching(text, r":\d\d(\.\d+)? ?(Z|UTC|GMT|[-+]\d\d(:?\d\d)?)$")
-        if _any(zoned):
-            refuse(batch, name, pc.invert(zoned), "has no UTC offset, but other rows have one")
-        first = words.dropna().iloc[0]
-        dotted = bool(pd.Series([first]).str.match(r"\d\d?\.\d\d?\.").item())
-        orders = [self.day_first] if self.day_first is not None else [True] if dotted else [True, False]
-        readings = {order: _parse(words, order, _any(zoned)) for order in orders}
-        order = min(readings, key=lambda order: readings[order].isna().sum())
-        unread = readings[order].isna() & words.notna()
+        orders = self._possible_orders(words.dropna().iloc[0])
+        readings = {day_first: dateformats.parse(words, day_first, _any(has_offset)) for day_first in orders}
         if not lenient:
+            unread = max(readings.values(), key=pd.Series.count).isna() & words.notna()
             refuse(batch, name, pa.array(unread), "is not a date like the others")
-        if any(reading.count() < readings[order].count() for reading in readings.values()):
-            self.day_first = order
-        elif self.usual_day_first in readings:
-            order = self.usual_day_first
-        else:
-            differ = pa.array((readings[orders[0]] != readings[orders[-1]]) & readings[order].notna())
-            refuse(
-                batch,
-                name,
-                differ,
-                "could be day or month first; set day_first (--day-first or --month-first)",
-            )
-        return readings[order]
+        return readings[self._choose_order(batch, name, readings)]
+
+    def _possible_orders(self, first_date: str) -> list[bool]:
+        """The values that `day_first` may have. Nobody writes the month first with dots."""
+        if self.day_first is not None:
+            return [self.day_first]
+        return [True] if re.match(r"\d\d?\.\d\d?\.", first_date) else [True, False]
+
+    def _choose_order(self, batch: Batch, name: str, readings: dict[bool, pd.Series]) -> bool:
+        """Whether the day comes first: as reads more dates, or else as the publisher has it. Doubt is an error."""
+        best = max(readings, key=lambda day_first: readings[day_first].count())
+        other = readings.get(not best, readings[best])
+        if other.count() < readings[best].count():
+            self.day_first = best
+            return best
+        if self.usual_day_first in readings:
+            return self.usual_day_first
+        differs = (readings[best] != other) & readings[best].notna()
+        cause = "could be day or month first; set day_first (--day-first or --month-first)"
+        refuse(batch, name, pa.array(differs), cause)
+        return best
 
 
-def _parse(words: pd.Series, day_first: bool, zoned: bool) -> pd.Series:
-    """Read with the format of the first unread date, a few times over: spreadsheets drop a midnight's time."""
-    stamps = pd.to_datetime(words, format="ISO8601", errors="coerce", utc=zoned).dt.as_unit("us")
-    for _ in range(5):
-        unread = words[stamps.isna() & words.notna()]
-        form = _format(unread.iloc[0], day_first) if len(unread) else None
-        if form is None:
-            break
-        stamps[unread.index] = pd.to_datetime(unread, format=form, errors="coerce", utc=zoned)
-    return stamps
+def _proves_decimal(mark: str) -> str:
+    """A pattern for the numbers that can be read only with this decimal mark. The examples are for a point."""
+    point = re.escape(mark)
+    comma = re.escape(OTHER_MARK[mark])
+    forms = [
+        rf"0?{point}\d+",  # 0.125
+        rf"\d{{4,}}{point}\d+",  # 1234.125
+        rf"[\d{comma}]*{point}(\d\d?|\d{{4,}})",  # 1.25
+        rf"\d+{point}\d+[eE].*",  # 1.125e3
+        rf"\d+(({comma}|{SPACES})\d{{3}})+{point}\d+",  # 1,234.125
+        rf"\d{{1,3}}({comma}\d{{3}}){{2,}}",  # 1,234,567
+    ]
+    return rf"^[-+]?({'|'.join(forms)})$"
 
 
-def _format(word: str, day_first: bool) -> str | None:
-    """The strptime format of a date, if it can be read in this order."""
-    if twelve_hours := re.fullmatch(r"(?i)(.*?)(,? +)\d\d?:\d\d(:\d\d)?( ?)[AP]M", word):
-        date, gap, seconds, space = twelve_hours.groups()
-        form = _format(date, day_first)
-        return form and f"{form}{gap}%I:%M{':%S' if seconds else ''}{space}%p"
-    date, _, time = word.partition(" ")
-    pieces = pd.Series([date]).str.extract(r"^(\d\d?)([-/.])(\d\d?|[A-Za-z]{3})\2(\d\d|\d{4}),?$").iloc[0]
-    with warnings.catch_warnings(action="ignore"):
-        if pieces.isna().any():
-            return guess_datetime_format(word)
-        clock = guess_datetime_format(f"2001-02-03 {time}".strip())
-    named = pieces[2].isalpha()
-    order = ["%d", "%b" if named else "%m"] if day_first or named else ["%m", "%d"]
-    form = pieces[1].join([*order, "%Y" if len(pieces[3]) == 4 else "%y"]) + "," * date.endswith(",")
-    return clock and clock.replace("%Y-%m-%d", form)
+def floats(digits: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """Digits with a point or a comma, as numbers. An empty text is zero, and a null is NaN."""
+    padded = pc.utf8_lpad(pc.replace_substring(digits, ",", "."), 1, "0")
+    return np.asarray(pc.cast(padded, pa.float64()), float)
+
+
+def clock_seconds(parts: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """The seconds in each match of a pattern with the groups d, h, m and s. It is NaN where nothing matched."""
+    seconds = np.zeros(len(parts))
+    for unit, unit_s in CLOCK_UNITS_S.items():
+        seconds += unit_s * floats(pc.struct_field(parts, unit))
+    return seconds
 
 
 def is_dated(column: pa.ChunkedArray) -> bool:
     """Whether a column holds dates, going by its first value."""
-    if not pa.types.is_string(column.type):
+    if not _is_text(column):
         return pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
     first = pc.drop_null(present(column[:1000]))[:1]
-    return _any(_matching(first, DATE)) and not _any(
-        _matching(first, rf"^\d{{1,3}}([.,]\d{{3}}| \d{{3}})+([.,]\d+)?$|{CLOCK}")
-    )
+    return _any(_matching(first, DATE)) and not _any(_matching(first, f"{GROUPED_NUMBER}|{CLOCK}"))
 
 
 def present(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells, with null for each that is empty or says that it has no value."""
-    if not pa.types.is_string(text.type):
+    if not _is_text(text):
         return text
     return pc.if_else(pc.is_in(pc.ascii_lower(text), MISSING), None, text)
+
+
+def _is_text(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_string(column.type)
+
+
+def _contains(text: pa.ChunkedArray, part: str) -> bool:
+    return _any(pc.match_substring(text, part))
 
 
 def _matching(text: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
@@ -246,6 +267,7 @@ def _any(flags: pa.ChunkedArray) -> bool:
 
 
 def refuse(batch: Batch, name: str, flags: pa.ChunkedArray, cause: str) -> None:
+    """Raise an `InputError` that quotes the first flagged cell of a column, if there is one."""
     if _any(flags):
         row = pc.index(flags, True).as_py()
         raise InputError(f"{batch.place(row)}: {name} {str(batch.table[name][row].as_py())[:40]!r} {cause}")
@@ -254,6 +276,7 @@ def refuse(batch: Batch, name: str, flags: pa.ChunkedArray, cause: str) -> None:
 def refuse_day_numbers(batch: Batch, name: str, times: np.ndarray) -> None:
     """Refuse times that could all be a spreadsheet's dates from 1990 to 2050, saved as counts of days."""
     known = times[~np.isnan(times)]
-    if len(known) and known.min() >= 32_874 and known.max() <= 54_789:
+    first_day, last_day = SPREADSHEET_DAYS
+    if len(known) and known.min() >= first_day and known.max() <= last_day:
         cause = "could be seconds or a spreadsheet's count of days; save it as dates, or end its name in _s"
         refuse(batch, name, pa.array(~np.isnan(times)), cause)

@@ -1,4 +1,4 @@
-"""When each row of a series' file is: which columns say so, in which zone, and at which end of the step."""
+"""The times of a series' file: which columns hold them, their zone, and which end of a step they mark."""
 
 import re
 import zoneinfo
@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from wattbook.core.series import HOUR
+from wattbook.core.workload import MAX_SECONDS
 from wattbook.errors import InputError, unknown
 from wattbook.inputs.delimited import Batch, key
 from wattbook.inputs.seriesfiles import Source
@@ -44,37 +46,51 @@ def texts(source: Source, name: str) -> list[str]:
 
 
 def columns(source: Source, wanted: str | None) -> list[str]:
-    """The column of stamps, and that of the time of day if it stands apart."""
+    """The column of stamps, and that of the time of day if it stands apart. `wanted` is the user's choice."""
     names = source.sample.column_names
-    if wanted is None and (declared := source.publisher.time_columns(names)):
+    declared = source.publisher.time_columns(names)
+    if wanted is None and declared:
         return declared
-    if wanted is not None:
-        found = [name for name in names if name == key(wanted)] or [
-            name for name in names if key(wanted) in name
-        ]
-        if len(found) != 1:
-            raise InputError(f"{source.path}: {unknown('time_column', wanted, source.titles.values())}")
-    else:
-        dated = [name for name in names if is_dated(source.sample[name])]
-        found = dated or [name for name in names if re.search(TIME_NAME, name)]
-        # Of several, prefer starts to ends, and then one that states its zone.
-        found.sort(key=lambda name: (bool(re.search(END_NAME, name)), not _states_its_zone(source, name)))
+    stamps = _likeliest_column(source) if wanted is None else _named_column(source, wanted)
+    has_only_dates = is_dated(source.sample[stamps]) and not any(
+        ":" in text for text in texts(source, stamps)
+    )
+    if has_only_dates:
+        for name in names:
+            if re.fullmatch(TIME_OF_DAY, _first_text(source, name)):
+                return [stamps, name]
+    return [stamps]
+
+
+def _first_text(source: Source, name: str) -> str:
+    return next(iter(texts(source, name)), "")
+
+
+def _named_column(source: Source, wanted: str) -> str:
+    """The column with this name, or else the only one whose name holds it."""
+    names = source.sample.column_names
+    if key(wanted) in names:
+        return key(wanted)
+    found = [name for name in names if key(wanted) in name]
+    if len(found) != 1:
+        raise InputError(f"{source.path}: {unknown('time_column', wanted, source.titles.values())}")
+    return found[0]
+
+
+def _likeliest_column(source: Source) -> str:
+    """A column of dates, or else one named like a time. Starts go before ends, and then those that state a zone."""
+    names = source.sample.column_names
+    dated = [name for name in names if is_dated(source.sample[name])]
+    found = dated or [name for name in names if re.search(TIME_NAME, name)]
     if not found:
         raise InputError(
             f"{source.path}: no column holds dates or is named time; set time_column to one of {', '.join(names)[:200]}"
         )
-    if is_dated(source.sample[found[0]]) and not any(":" in text for text in texts(source, found[0])):
-        clocks = [
-            name for name in names if any(re.fullmatch(TIME_OF_DAY, text) for text in texts(source, name)[:1])
-        ]
-        return [found[0], *clocks[:1]]
-    return found[:1]
+    return min(found, key=lambda name: (bool(re.search(END_NAME, name)), not _states_its_zone(source, name)))
 
 
 def _states_its_zone(source: Source, name: str) -> bool:
-    return bool(
-        _zone_in(source.titles[name]) or any(re.search(OFFSET, text) for text in texts(source, name)[:1])
-    )
+    return bool(_zone_in(source.titles[name]) or re.search(OFFSET, _first_text(source, name)))
 
 
 @cache
@@ -92,7 +108,7 @@ def _zone_in(text: str) -> Zone | None:
         if re.search(rf"\b({pattern})\b", words):
             return Zone(name)
     if offset := re.search(r"(?:utc|gmt) ?([-+]) ?(\d\d?)(?::?(\d\d))?", words):
-        seconds = 3600 * int(offset[2]) + 60 * int(offset[3] or 0)
+        seconds = round(HOUR * int(offset[2]) + 60 * int(offset[3] or 0))
         return Zone("UTC", -seconds if offset[1] == "-" else seconds)
     return Zone("UTC") if re.search("utc|gmt", words) else None
 
@@ -103,13 +119,13 @@ def zone(source: Source, time: list[str], timezone: str | None, local_timezone: 
         return Zone(timezone)
     if source.utc_offset_s is not None:
         return Zone("UTC", source.utc_offset_s)
-    first = " ".join(texts(source, time[0])[:1])
+    first = _first_text(source, time[0])
     labels = [*(source.titles[name] for name in time), *re.findall(r"\(.*?\)", first)]
-    if stated := next(filter(None, map(_zone_in, labels)), None):
-        return stated
-    if (unclear := re.search(UNCLEAR_ZONE, " ".join(labels).replace("_", " "))) and not re.search(
-        OFFSET, first
-    ):
+    for label in labels:
+        if stated := _zone_in(label):
+            return stated
+    unclear = re.search(UNCLEAR_ZONE, " ".join(labels).replace("_", " "))
+    if unclear and not re.search(OFFSET, first):
         raise InputError(
             f"{source.path}: {unclear[0]} does not settle the zone; set timezone, such as America/New_York"
         )
@@ -120,7 +136,7 @@ def zone(source: Source, time: list[str], timezone: str | None, local_timezone: 
 
 def mark_ends(source: Source, time: list[str], column: str) -> bool:
     """Whether a stamp marks the end of its step: for this publisher's column, or by the name of its own."""
-    if any(re.search(" [-–] ", text) for text in texts(source, time[0])[:1]):
+    if re.search(" [-–] ", _first_text(source, time[0])):
         return False  # of an interval, the start is read
     ends = source.publisher.ends
     return bool(re.search(END_NAME, time[-1]) or (ends and re.fullmatch(ends, column)))
@@ -136,23 +152,28 @@ def seconds(source: Source, batch: Batch, time: list[str], spelling: Spelling, o
     if pa.types.is_string(stamps.type):
         if len(time) > 1:
             stamps = pc.binary_join_element_wise(*(batch.table[name].cast(pa.string()) for name in time), " ")
-        first = texts(source, time[0])[:1]
-        if any(re.search(r" [-–] |\(", text) for text in first):
+        first = _first_text(source, time[0])
+        if re.search(r" [-–] |\(", first):
             stamps, summer = _starts_of_intervals(stamps)
-        if any(re.fullmatch(r"[\d-]{10}T\d\d([-+]\d\d)?", text) for text in first):  # an hour without minutes
+        if re.fullmatch(r"[\d-]{10}T\d\d([-+]\d\d)?", first):  # an hour without minutes
             stamps = pc.replace_substring_regex(stamps, r"(T\d\d)", r"\1:00")
     batch = replace(batch, table=pa.table({time[0]: stamps}))
-    times = spelling.moments(batch, time[0], distinct=True, summer=summer, may_skip=True)
     if is_dated(stamps):
+        times = spelling.unix_times(batch, time[0], distinct=True, summer=summer, may_skip=True)
         return times - own.offset_s if spelling.used_timezone else times
-    times = times * source.publisher.tick_s
-    if np.nanmax(abs(times), initial=0) >= 1e10:
-        raise InputError(f"{batch.path}: {time[0]} reaches {np.nanmax(times):g}; give dates or seconds")
-    known = times[~np.isnan(times)]
-    says_seconds = re.search(r"seconds?\W?$|_\W?s\W?$", time[0])
-    if len(known) > 1 and np.median(abs(np.diff(known))) <= 1 and not says_seconds:
-        refuse_day_numbers(batch, time[0], times)
+    times = spelling.seconds(batch, time[0]) * source.publisher.tick_s
+    _check_are_seconds(batch, time[0], times)
     return times
+
+
+def _check_are_seconds(batch: Batch, name: str, times: np.ndarray) -> None:
+    """Refuse numbers that look like milliseconds, or like a spreadsheet's days."""
+    if np.nanmax(abs(times), initial=0) >= MAX_SECONDS:
+        raise InputError(f"{batch.path}: {name} reaches {np.nanmax(times):g}; give dates or seconds")
+    known = times[~np.isnan(times)]
+    says_seconds = re.search(r"seconds?\W?$|_\W?s\W?$", name)
+    if len(known) > 1 and np.median(abs(np.diff(known))) <= 1 and not says_seconds:
+        refuse_day_numbers(batch, name, times)
 
 
 def _starts_of_intervals(cells: pa.ChunkedArray) -> tuple[pa.ChunkedArray, np.ndarray]:

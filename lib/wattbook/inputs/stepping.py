@@ -3,11 +3,24 @@
 import numpy as np
 import pandas as pd
 
+from wattbook.core.series import HOUR
+
 SETTLED = 12  # so many equal distances in a row are a step, and not gaps
 A_GAP = 1.5  # stamps that lie more than so many steps apart have a gap between them
+ROUNDING_S = 1e-3  # less than this is no gap
+FIRST_DATE_S = 3e8  # smaller times are seconds on a file's own clock, and not Unix time
 
 
-def lengths(times: np.ndarray) -> np.ndarray:
+def steps(times: np.ndarray, at_end: bool, timezone: str) -> tuple[np.ndarray, np.ndarray]:
+    """The start and the length of each stamp's step, in seconds. With `at_end`, a stamp marks the end of its step."""
+    between_s = _lengths(times)
+    if at_end:
+        steps_s = np.append(between_s[0], between_s)
+        return times - steps_s, steps_s
+    return times, np.append(between_s, _last_length(times, between_s[-1], timezone))
+
+
+def _lengths(times: np.ndarray) -> np.ndarray:
     """The step between each two of these rising stamps. Where they have a gap, it is the usual step there.
 
     The step may change within a file, as from hours to quarter hours. A distance is a step where it repeats many
@@ -16,22 +29,22 @@ def lengths(times: np.ndarray) -> np.ndarray:
     distances = np.diff(times)
     if np.ptp(distances) == 0:
         return distances
-    run = np.cumsum(np.append(True, np.diff(distances) != 0))
+    run = np.cumsum(np.append(True, np.diff(distances) != 0))  # numbers the stretches of equal distances
     in_a_row = np.bincount(run)[run]
-    _, kind, counts = np.unique(distances, return_inverse=True, return_counts=True)
+    sizes, size_number, counts = np.unique(distances, return_inverse=True, return_counts=True)
     at_an_end = (run == run[0]) | (run == run[-1])
-    is_settled = (in_a_row >= SETTLED) | (at_an_end & (in_a_row >= 2) & (in_a_row == counts[kind]))
-    commonest = (
-        distances[kind == counts.argmax()][0] if counts.max() >= len(kind) / 4 else np.median(distances)
-    )
+    is_only_there = in_a_row == counts[size_number]
+    is_settled = (in_a_row >= SETTLED) | (at_an_end & (in_a_row >= 2) & is_only_there)
+    commonest = sizes[counts.argmax()] if counts.max() >= len(distances) / 4 else np.median(distances)
+    # Between two settled stretches, the usual step is the shorter of theirs.
     settled = pd.Series(np.where(is_settled, distances, np.nan))
     usual = np.fmin(settled.ffill(), settled.bfill()).fillna(commonest).to_numpy()
     return np.where(distances <= A_GAP * usual, distances, usual)
 
 
-def last_length(times: np.ndarray, before_s: float, timezone: str) -> float:
+def _last_length(times: np.ndarray, before_s: float, timezone: str) -> float:
     """How long the last stamp's step lasts: as the one before it, or a calendar's day or month."""
-    if before_s >= 23 * 3600 and times[0] > 3e8:
+    if before_s >= 23 * HOUR and times[0] > FIRST_DATE_S:
         local = pd.to_datetime(times[-2:], unit="s", utc=True).tz_convert(timezone)
         for calendar in (pd.DateOffset(days=1), pd.DateOffset(months=1)):
             if local[0] + calendar == local[1] and local.is_normalized:
@@ -48,8 +61,8 @@ def bridged(
     """
     ends = (starts + steps_s)[:-1]
     missing_s = starts[1:] - ends
-    long = missing_s > max(max_gap_s, 1e-3)
-    short = (missing_s > 1e-3) & ~long
+    long = missing_s > max(max_gap_s, ROUNDING_S)
+    short = (missing_s > ROUNDING_S) & ~long
     notes = {
         f"gaps bridged with {'zero' if with_zero else 'the value before'}": int(short.sum()),
         f"gaps over {max_gap_s:g} s left open": int(long.sum()),
@@ -65,11 +78,12 @@ def in_words(steps_s: np.ndarray) -> str:
     common = np.flatnonzero(counts >= 0.05 * counts.max())
     if len(common) > 3:
         return f"{_duration(sizes[0])} to {_duration(sizes[-1])}"
-    return " and ".join(_duration(sizes[place]) for place in sorted(common, key=firsts.__getitem__))
+    as_they_appear = common[np.argsort(firsts[common])]
+    return " and ".join(_duration(size) for size in sizes[as_they_appear])
 
 
 def _duration(seconds: float) -> str:
-    for unit, size in (("h", 3600), ("min", 60)):
+    for unit, size in (("h", HOUR), ("min", 60)):
         if seconds % size == 0:
             return f"{seconds / size:g} {unit}"
     return f"{seconds:g} s"

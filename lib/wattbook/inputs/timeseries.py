@@ -3,8 +3,9 @@
 import inspect
 import logging
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,25 @@ from pydantic import ValidationError, validate_call
 
 from wattbook.core import series as stepwise
 from wattbook.core.clock import UNZONED, when
+from wattbook.core.series import DAY, HOUR
 from wattbook.errors import InputError, unknown
 from wattbook.inputs import publishers, seriesfiles, stamps, stepping, units
 from wattbook.inputs.delimited import Batch, key
 from wattbook.inputs.seriesfiles import A_NUMBER, Source
 from wattbook.inputs.spelling import Spelling, is_dated, present
+
+CODE_FOR_MISSING = r"-?99+(\.9+)?"
+MOST_REPEATED = (
+    0.2  # if a larger share of the stamps is repeated with other values, the file holds several series
+)
+
+
+class Columns(NamedTuple):
+    """The keys of the columns that are read: the stamps, the values, and the texts that `where` looks in."""
+
+    time: list[str]
+    value: str
+    labels: list[str]
 
 
 def read_series(
@@ -38,34 +53,56 @@ def read_series(
     year: int | None = None,
     keep: Literal["weekdays", "dates"] | None = None,
 ) -> pd.Series:
-    """A series on a UTC index, whose values each hold from their stamp to the next.
+    """Read a series of carbon intensity, prices, power, request rates or outside temperature.
 
     A publisher's download needs no option but a choice between its columns. Any other file must state its unit,
     or be given one. One line is logged, and kept in ``attrs["read_as"]``, that says what the file was taken to be.
 
     Parameters
     ----------
-    kind
-        It sets the unit of the result: ``"carbon"`` g/kWh, ``"price"`` money per kWh, ``"power"`` W,
-        ``"rate"`` per second, ``"temperature"`` °C of outside air, or ``"other"`` as written.
-    column, time_column
-        The columns of values and of stamps, by name or part of it.
-    unit
-        That of the file's values, such as ``"lb/MWh"``, ``"EUR/MWh"``, ``"kWh"`` or ``"°F"``.
-    where
-        Keeps the rows that hold this text, such as one turbine's name. Join several texts with ``" & "``.
-    stamped_at
-        Whether a stamp marks the start of its step or the end.
-    timezone, local_timezone
-        Stamps without an offset are in `timezone`; or else in the zone of the file or its publisher; or else in
-        `local_timezone`; or else in that of the run that they are given to.
-    decimal, day_first
-        How numbers and dates are spelled, where they could be read in two ways.
-    max_gap_s
+    path : str or Path
+        Delimited text, Parquet, an EPW file, or the JSON of Open-Meteo or PVGIS.
+    kind : {"carbon", "price", "power", "rate", "temperature", "other"}
+        It sets the unit of the result: g/kWh, money per kWh, W, events per second, °C of outside air, or as written.
+    column : str, optional
+        The column of values, by its name or part of it. By default it is the only one that suits the kind.
+    unit : str, optional
+        The unit of the file's values, such as ``"lb/MWh"``, ``"EUR/MWh"``, ``"kWh"`` or ``"°F"``. By default it is
+        the one that the column's name or the publisher states.
+    where : str, optional
+        Keep the rows that hold this text, such as one turbine's name. Join several texts with ``" & "``.
+    time_column : str, optional
+        The column of stamps, by its name or part of it. By default it is one that holds dates.
+    stamped_at : {"start", "end"}, optional
+        Which end of its step a stamp marks. By default it is the start, unless the publisher or the column says not.
+    timezone : str, optional
+        The zone of stamps without an offset, whatever the file says.
+    local_timezone : str, optional
+        Their zone if neither the file nor its publisher states one. By default it is that of the run that is given
+        the series.
+    decimal : {".", ","}, optional
+        The decimal mark, where the numbers leave doubt.
+    day_first : bool, optional
+        Whether 01/02/2024 is in February, where the dates leave doubt.
+    max_gap_s : float, default 10800
         A gap of up to so many seconds keeps the value before it, or is zero among counts. A longer one is NaN.
-    year, keep
-        Move the series to this year, keeping its weekdays or its dates, as `series.to_year` does. By default
-        temperatures and EPW files keep their dates, and all others their weekdays.
+    year : int, optional
+        Move the series to this year, as `series.to_year` does.
+    keep : {"weekdays", "dates"}, optional
+        What that move keeps. By default temperatures and EPW files keep their dates, and all others their weekdays.
+
+    Returns
+    -------
+    pandas.Series
+        On a UTC index. Each value holds from its stamp to the next.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> from pathlib import Path
+    >>> _ = Path("price.csv").write_text("time,EUR/MWh\\n2024-01-01T00:00Z,80\\n2024-01-01T01:00Z,120\\n")
+    >>> wb.read_series("price.csv", "price").round(3).tolist()
+    [0.08, 0.12]
     """
     if kind not in units.KINDS:
         raise unknown("kind of series", kind, units.KINDS)
@@ -76,41 +113,20 @@ def read_series(
     sources = seriesfiles.tables(Path(path).expanduser(), None if keep == "weekdays" else year)
     source = _table_with(sources, column or ("temperature_2m" if kind == "temperature" else None))
     time = stamps.columns(source, time_column)
-    labels, numeric = _roles(source, time)
-    name = _value_column(source, kind, column, numeric, unit)
-    own_unit = _unit(source, kind, name, unit)
+    labels, numeric = _labels_and_numbers(source, time)
+    columns = Columns(time, _value_column(source, kind, column, numeric, unit), labels)
+    own_unit = _unit(source, kind, columns.value, unit)
     zone = stamps.zone(source, time, timezone, local_timezone)
-
-    batch = _rows_holding(source.rows([*time, name, *(labels if where else [])]), labels, where)
     spelling = Spelling(decimal, day_first, zone.name, usual_day_first=source.publisher.day_first)
-    values = _values(source, batch, name, time, kind, spelling)
-    times = stamps.seconds(source, batch, time, spelling, zone)
-    notes = {"rows without a value": int(np.isnan(values).sum())}
-    if kind == "temperature":
-        values, codes = _outside_air(batch, source.titles[name], values, own_unit)
-        notes |= codes
-    notes["rows in the hour that the clocks skip"] = _count_skipped(source, batch, time, times, values, zone)
+    batch = _rows_holding(source, columns, where)
+    values, times, mended = _parse_rows(source, batch, columns, kind, own_unit, spelling, zone)
     is_zoned = zone.stated or local_timezone is not None or not spelling.used_timezone
-    by_stamp, notes["repeated stamps averaged"] = _one_a_stamp(source, times, values, labels, is_zoned)
+    by_stamp, mended["repeated stamps averaged"] = _one_value_a_stamp(source, times, values, labels, is_zoned)
 
-    at_end = stamped_at == "end" if stamped_at else stamps.mark_ends(source, time, name)
-    stamped = by_stamp.index.to_numpy()
-    steps_s = stepping.lengths(stamped)
-    if at_end:
-        steps_s = np.append(steps_s[0], steps_s)
-    else:
-        steps_s = np.append(steps_s, stepping.last_length(stamped, steps_s[-1], zone.name))
-    starts = stamped - steps_s if at_end else stamped
-    values = by_stamp.to_numpy() * own_unit.factor / (steps_s if own_unit.per_step else 1) + own_unit.offset
-    if kind == "power":
-        notes["negative powers set to 0"] = int((values < 0).sum())
-        values = values.clip(0)
-    known = ~np.isnan(values)
-    is_count = kind == "rate" and own_unit.per_step
-    found, gaps = stepping.bridged(starts[known], steps_s[known], values[known], max_gap_s, is_count)
-
-    index = pd.to_datetime((found.index.to_numpy() * 1e6).round().astype(np.int64), unit="us", utc=True)
-    found = found.set_axis(index.rename("time")).rename(source.path.name)
+    at_end = stamped_at == "end" if stamped_at else stamps.mark_ends(source, time, columns.value)
+    starts, steps_s = stepping.steps(by_stamp.index.to_numpy(), at_end, zone.name)
+    found, mended_steps = _stepwise(starts, steps_s, by_stamp.to_numpy(), kind, own_unit, max_gap_s)
+    found = found.rename(source.path.name)
     if not is_zoned:
         found.attrs[UNZONED] = True
     is_on_its_year = source.publisher is publishers.EPW and keep in (None, "dates")
@@ -118,40 +134,39 @@ def read_series(
         found = stepwise.to_year(found, year, keep or ("dates" if kind == "temperature" else "weekdays"))
 
     clock = f"in {zone}" if spelling.used_timezone else "as written"
-    edges = stepwise.steps(found)[0]
-    parts = [
-        f"{source.path.name}: read as {source.publisher.name}{source.remark}",
-        f"column {source.titles[name]!r} in {own_unit.name}",
-        f"stamps {clock}{' at the end of each step' if at_end else ''}",
-        f"{f'moved to {year}, ' if year else ''}from {when(edges[0])} to {when(edges[-1])}",
-        f"in steps of {stepping.in_words(steps_s)}",
-    ]
-    mended = [f"; {count:,} {what}" for what, count in (notes | gaps).items() if count]
-    found.attrs["read_as"] = ", ".join(parts) + "".join(mended)
-    logging.getLogger("wattbook").warning("%s", found.attrs["read_as"])
+    if at_end:
+        clock += " at the end of each step"
+    _log_reading(found, source, columns.value, own_unit, clock, year, steps_s, mended | mended_steps)
     return found
 
 
-def read_with_settings(path: str | Path, kind: str, settings: dict[str, Any]) -> pd.Series:
+def read_with_settings(path: str | Path, kind: str, settings: Mapping[str, object]) -> pd.Series:
     """`read_series` with its options as text, from a command line, a parameter or a study file."""
-    known = list(inspect.signature(read_series).parameters)[2:]
-    if strange := settings.keys() - set(known):
-        raise unknown("option of a series", strange.pop(), known)
+    known = list(inspect.signature(read_series).parameters)[2:]  # after the path and the kind
+    for name in settings:
+        if name not in known:
+            raise unknown("option of a series", name, known)
+    converting: Callable[..., pd.Series] = validate_call(read_series)
     try:
-        return validate_call(read_series)(path, kind, **settings)
+        return converting(path, kind, **settings)
     except ValidationError as error:
-        raise InputError(f"{path}: {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None
+        first = error.errors()[0]
+        raise InputError(f"{path}: {first['loc'][0]}: {first['msg']}") from None
 
 
 def _table_with(sources: list[Source], column: str | None) -> Source:
     """The first of a file's tables that has this column, or else the first of all."""
     wanted = key(column or "")
-    return next((source for source in sources if any(wanted in name for name in source.titles)), sources[0])
+    for source in sources:
+        if any(wanted in name for name in source.titles):
+            return source
+    return sources[0]
 
 
-def _roles(source: Source, time: list[str]) -> tuple[list[str], list[str]]:
+def _labels_and_numbers(source: Source, time: list[str]) -> tuple[list[str], list[str]]:
     """The columns of text, and those of numbers. One that begins empty may hold numbers further down."""
-    labels, numeric = [], []
+    labels = []
+    numeric = []
     for name in source.sample.column_names:
         texts = stamps.texts(source, name)
         if name in time or is_dated(source.sample[name]):
@@ -170,6 +185,7 @@ def _is_empty(cells: pa.ChunkedArray) -> bool:
 
 
 def _value_column(source: Source, kind: str, column: str | None, numeric: list[str], unit: str | None) -> str:
+    """The one column of numbers that `column` names or, without it, that suits the kind."""
     if not numeric:
         raise InputError(
             f"{source.path}: no column holds plain numbers; put units and currency signs in the header"
@@ -178,11 +194,9 @@ def _value_column(source: Source, kind: str, column: str | None, numeric: list[s
         found = _named(column, numeric, source.publisher.synonyms)
         if unit is None:  # then only a column with a unit of this kind can be meant
             found = _with_unit(source, kind, found) or found
-        cause = (
-            f"{len(found)} columns are named like {column!r}"
-            if found
-            else f"no column of numbers is named {column!r}"
-        )
+        cause = f"{len(found)} columns are named like {column!r}"
+        if not found:
+            cause = f"no column of numbers is named {column!r}"
     else:
         found = _likely(source, kind, numeric)
         cause = f"{len(found)} columns could hold the {'series' if kind == 'other' else kind}"
@@ -195,16 +209,16 @@ def _value_column(source: Source, kind: str, column: str | None, numeric: list[s
 
 
 def _named(column: str, names: list[str], synonyms: tuple[str, ...]) -> list[str]:
-    """The columns with this name, or else those that begin with it, or else those that hold it."""
+    """The columns with this name; or else with it and a unit; or else that begin with it; or else that hold it."""
     wanted = key(column)
-    spellings = [wanted, *(wanted.replace(old, new) for old in synonyms if old in wanted for new in synonyms)]
-    for matches in (
-        str.__eq__,
-        lambda name, word: name.startswith(f"{word}_("),
-        str.startswith,
-        str.__contains__,
-    ):
-        if found := [name for name in names if any(matches(name, word) for word in spellings)]:
+    spellings = [wanted]
+    for old in synonyms:
+        if old in wanted:
+            spellings += [wanted.replace(old, new) for new in synonyms]
+    word = "|".join(map(re.escape, spellings))
+    for pattern in (rf"^({word})$", rf"^({word})_\(", rf"^({word})", word):
+        found = [name for name in names if re.search(pattern, name)]
+        if found:
             return found
     return []
 
@@ -219,7 +233,7 @@ def _with_unit(source: Source, kind: str, names: list[str]) -> list[str]:
 def _likely(source: Source, kind: str, numeric: list[str]) -> list[str]:
     """The columns that could be of this kind, by their unit or their name. Forecasts count only if nothing else does."""
     found = _with_unit(source, kind, numeric)
-    if source.publisher is publishers.NOBODY or not found:
+    if source.publisher is publishers.PLAIN or not found:
         found = [name for name in numeric if name in found or re.search(units.KINDS[kind], name)] or numeric
     if kind == "temperature":
         found = [name for name in found if not re.search(units.NOT_OUTSIDE_AIR, name)]
@@ -242,10 +256,14 @@ def _unit(source: Source, kind: str, name: str, given: str | None) -> units.Unit
     raise InputError(f"{source.path}: {cause} {kind}; set unit, such as {units.EXAMPLES[kind]}")
 
 
-def _rows_holding(batch: Batch, labels: list[str], where: str | None) -> Batch:
-    for text in where.split(" & ") if where else []:
+def _rows_holding(source: Source, columns: Columns, where: str | None) -> Batch:
+    """The rows that hold each of the texts in `where` in one of their labels, or all rows."""
+    if not where:
+        return source.rows([*columns.time, columns.value])
+    batch = source.rows([*columns.time, columns.value, *columns.labels])
+    for text in where.split(" & "):
         holds = np.zeros(len(batch.lines), bool)
-        for name in labels:
+        for name in columns.labels:
             cells = pc.utf8_lower(batch.table[name].cast(pa.string()))
             holds |= pc.equal(cells, text.lower()).fill_null(False).to_numpy()
         if not holds.any():
@@ -254,13 +272,35 @@ def _rows_holding(batch: Batch, labels: list[str], where: str | None) -> Batch:
     return batch
 
 
-def _values(
-    source: Source, batch: Batch, name: str, time: list[str], kind: str, spelling: Spelling
-) -> np.ndarray:
-    spelling.settle(batch, [name] if is_dated(batch.table[time[0]]) else [name, time[0]], source.separator)
+def _parse_rows(
+    source: Source,
+    batch: Batch,
+    columns: Columns,
+    kind: str,
+    unit: units.Unit,
+    spelling: Spelling,
+    zone: stamps.Zone,
+) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
+    """Each row's value in the file's unit, its time in seconds, and counts of the rows that cannot be used."""
+    values = _values(source, batch, columns, kind, spelling)
+    times = stamps.seconds(source, batch, columns.time, spelling, zone)
+    unusable = {"rows without a value": int(np.isnan(values).sum())}
+    if kind == "temperature":
+        values, codes = _outside_air(batch, source.titles[columns.value], values, unit)
+        unusable |= codes
+    skipped = _count_skipped(source, batch, columns.time, times, values, zone)
+    return values, times, unusable | {"rows in the hour that the clocks skip": skipped}
+
+
+def _values(source: Source, batch: Batch, columns: Columns, kind: str, spelling: Spelling) -> np.ndarray:
+    name = columns.value
+    numeric = [name] if is_dated(batch.table[columns.time[0]]) else [name, columns.time[0]]
+    spelling.settle(batch, numeric, source.separator)
     spelling.decimal = spelling.decimal or source.publisher.decimal
     values = spelling.numbers(batch, name)
-    wrong = np.isinf(values) | ((values < 0) & (kind in ("carbon", "rate")))
+    wrong = np.isinf(values)
+    if kind in ("carbon", "rate"):
+        wrong |= values < 0
     if wrong.any():
         raise InputError(f"{batch.place(int(wrong.argmax()))}: {name} cannot be {values[wrong][0]:g}")
     return values
@@ -273,7 +313,7 @@ def _outside_air(
     celsius = values * unit.factor + unit.offset
     impossible = (celsius < units.COLDEST_C) | (celsius > units.HOTTEST_C)
     for value in pd.unique(values[impossible]):
-        if not re.fullmatch(r"-?99+(\.9+)?", f"{value:g}"):
+        if not re.fullmatch(CODE_FOR_MISSING, f"{value:g}"):
             raise InputError(
                 f"{batch.place(int((values == value).argmax()))}: {title} is {value:g} {unit.name}, but outside air "
                 f"lies between {units.COLDEST_C:g} and {units.HOTTEST_C:g} °C; set unit if the file has another, "
@@ -293,16 +333,16 @@ def _count_skipped(
     undated = np.isnan(times) & ~np.isnan(values)
     for row in np.flatnonzero(undated).tolist():
         stamp = present(batch.table[time[0]][row : row + 1])[0].as_py()
-        if stamp is None or stamp != stamp:
+        if pd.isna(stamp):
             raise InputError(f"{batch.place(row)}: {time[0]} is empty")
-        if source.publisher is publishers.NOBODY or not zone.stated:
+        if source.publisher is publishers.PLAIN or not zone.stated:
             raise InputError(
                 f"{batch.place(row)}: {time[0]} {stamp!r} does not exist in {zone.name}; set timezone"
             )
     return int(undated.sum())
 
 
-def _one_a_stamp(
+def _one_value_a_stamp(
     source: Source, times: np.ndarray, values: np.ndarray, labels: list[str], is_zoned: bool
 ) -> tuple[pd.Series, int]:
     """The mean value at each stamp, in order of time, and how many values were repeats."""
@@ -315,12 +355,12 @@ def _one_a_stamp(
     by_stamp = rows.groupby(level=0)
     counts = by_stamp.count()
     differing = by_stamp.min() < by_stamp.max()
-    if (counts > 0).sum() < 2 or (differing.any() and (counts > 1).mean() > 0.2):
+    if (counts > 0).sum() < 2 or (differing.any() and (counts > 1).mean() > MOST_REPEATED):
         raise InputError(
             f"{source.path}: {when(differing.idxmax())} has several values; set where to the name of one series"
             f"{_choices(source, labels)}, or give each row its time of day as HH:MM"
         )
-    if differing.any() and not is_zoned and np.ptp(differing.index[differing] % 86400) < 3600:
+    if differing.any() and not is_zoned and np.ptp(differing.index[differing] % DAY) < HOUR:
         raise InputError(
             f"{source.path}: {when(differing.idxmax())} comes twice, as when clocks go back; set timezone"
         )
@@ -328,7 +368,57 @@ def _one_a_stamp(
 
 
 def _choices(source: Source, labels: list[str]) -> str:
-    table = source.rows(labels).table if labels else {}
-    distinct = (pc.unique(table[name]).to_pylist() for name in labels)
-    found = ["; ".join(map(str, values[:8])) for values in distinct if 1 < len(values) < 200]
+    """Some of the texts that `where` could be, for a message."""
+    if not labels:
+        return ""
+    table = source.rows(labels).table
+    found = []
+    for name in labels:
+        distinct = pc.unique(table[name]).to_pylist()
+        if 1 < len(distinct) < 200:
+            found.append("; ".join(map(str, distinct[:8])))
     return f" ({' & '.join(found[:2])})" if found else ""
+
+
+def _stepwise(
+    starts: np.ndarray, steps_s: np.ndarray, values: np.ndarray, kind: str, unit: units.Unit, max_gap_s: float
+) -> tuple[pd.Series, dict[str, int]]:
+    """The series in the kind's own unit, on a UTC index and with its gaps treated, and counts of what was mended."""
+    values = values * unit.factor / (steps_s if unit.per_step else 1) + unit.offset
+    mended = {}
+    if kind == "power":
+        mended["negative powers set to 0"] = int((values < 0).sum())
+        values = values.clip(0)
+    known = ~np.isnan(values)
+    is_count = kind == "rate" and unit.per_step
+    found, gaps = stepping.bridged(
+        starts[known], steps_s[known], values[known], max_gap_s, with_zero=is_count
+    )
+    microseconds = (found.index.to_numpy() * 1e6).round().astype(np.int64)
+    index = pd.to_datetime(microseconds, unit="us", utc=True).rename("time")
+    return found.set_axis(index), mended | gaps
+
+
+def _log_reading(
+    found: pd.Series,
+    source: Source,
+    column: str,
+    unit: units.Unit,
+    clock: str,
+    year: int | None,
+    steps_s: np.ndarray,
+    mended: dict[str, int],
+) -> None:
+    """Log the line that says how a file was read, and keep it in the series' attrs."""
+    edges, _ = stepwise.steps(found)
+    moved = f"moved to {year}, " if year else ""
+    parts = [
+        f"{source.path.name}: read as {source.publisher.name}{source.remark}",
+        f"column {source.titles[column]!r} in {unit.name}",
+        f"stamps {clock}",
+        f"{moved}from {when(edges[0])} to {when(edges[-1])}",
+        f"in steps of {stepping.in_words(steps_s)}",
+    ]
+    counts = [f"{count:,} {what}" for what, count in mended.items() if count]
+    found.attrs["read_as"] = "; ".join([", ".join(parts), *counts])
+    logging.getLogger("wattbook").warning("%s", found.attrs["read_as"])

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from wattbook.core.series import DAY, HOUR
+
 # Per kind: words that mark its column in a plain table.
 KINDS = {
     "carbon": r"intensity|co2|co₂|carbon(?!_percentage)",
@@ -19,6 +21,7 @@ EXAMPLES = {
     "rate": "1/s, 1/min or count",
     "temperature": "°C, °F or K",
 }
+# Units are matched in lower case, so m is mega.
 PREFIX = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
 SYMBOL = {"": "", "k": "k", "m": "M", "g": "G"}
 GRAMS = {"g": 1.0, "kg": 1e3, "t": 1e6, "lb": 453.59237, "lbs": 453.59237}
@@ -28,13 +31,14 @@ SECONDS = {
     "second": 1,
     "min": 60,
     "minute": 60,
-    "h": 3600,
-    "hr": 3600,
-    "hour": 3600,
-    "day": 86400,
+    "h": HOUR,
+    "hr": HOUR,
+    "hour": HOUR,
+    "day": DAY,
 }
 CARBON = r"\b(g|kg|t|lbs?) ?(?:co[2₂])?[ -]?(?:eq?)?\.?[/ ]([kmg])wh"
 PRICE = r"[/ ]([kmg])wh"
+POWER = r"(?<!/)\b([kmg]?)(?:w|watts?)(h?)\b(?!/)"
 CENTS = r"\b((euro|us) ?)?cent(s|imes?|avos?)?\b|\b(cts?|pence|rappen|[øöo]re|c ?(eur|usd)|(eur|usd)c)\b|\bc[€$]|¢"
 CENTS += r"|\b(c|p|rp\.)[/ ][kmg]wh"
 # A scale of temperature is spelled out, or is a letter: after a sign of degrees, in brackets, or ending a name.
@@ -74,34 +78,58 @@ SCALES = {
 
 def stated(kind: str, text: str) -> Unit | None:
     """The unit of this kind that a text states, be it a column's name or a unit alone. None if it states none."""
+    if kind == "other":
+        return Unit("its own unit", 1.0)
     text = text.replace("GBp", "pence")  # and GBP is pounds
-    text = re.sub(r"\s*(/|\bper\b)\s*", "/", re.sub("[_-]", " ", text.lower()))
-    if kind == "temperature":
-        return _scale(text)
-    carbon = re.search(CARBON, text)
-    if kind == "carbon" and carbon:
-        mass, prefix = carbon.groups()
-        return Unit(f"{mass}/{SYMBOL[prefix]}Wh", GRAMS[mass] * 1e3 / PREFIX[prefix])
-    if kind == "price" and not carbon and (price := re.search(PRICE, text)):
-        cents = re.search(CENTS, text)
-        prefix = price[1]
-        return Unit(
-            f"{'cents' if cents else 'money'}/{SYMBOL[prefix]}Wh",
-            (0.01 if cents else 1) * 1e3 / PREFIX[prefix],
-        )
-    if kind == "power" and (power := re.search(r"(?<!/)\b([kmg]?)(?:w|watts?)(h?)\b(?!/)", text)):
-        prefix, hours = power.groups()
-        if hours:
-            return Unit(f"{SYMBOL[prefix]}Wh a step", 3600 * PREFIX[prefix], per_step=True)
-        return Unit(f"{SYMBOL[prefix]}W", PREFIX[prefix])
-    if kind == "rate" and (rate := re.search(rf"/({'|'.join(SECONDS)})\b", text)):
-        return Unit(f"1/{rate[1]}", 1 / SECONDS[rate[1]])
-    if kind == "rate" and re.search(r"\b(count|requests|arrivals|jobs)\b", text) and "rate" not in text:
+    text = re.sub("[_-]", " ", text.lower())
+    text = re.sub(r"\s*(/|\bper\b)\s*", "/", text)
+    finders = {
+        "carbon": _carbon,
+        "price": _price,
+        "power": _power,
+        "rate": _rate,
+        "temperature": _temperature,
+    }
+    return finders[kind](text)
+
+
+def _carbon(text: str) -> Unit | None:
+    found = re.search(CARBON, text)
+    if not found:
+        return None
+    mass, prefix = found.groups()
+    return Unit(f"{mass}/{SYMBOL[prefix]}Wh", GRAMS[mass] * 1e3 / PREFIX[prefix])
+
+
+def _price(text: str) -> Unit | None:
+    found = re.search(PRICE, text)
+    if not found or re.search(CARBON, text):
+        return None
+    prefix = found[1]
+    if re.search(CENTS, text):
+        return Unit(f"cents/{SYMBOL[prefix]}Wh", 0.01 * 1e3 / PREFIX[prefix])
+    return Unit(f"money/{SYMBOL[prefix]}Wh", 1e3 / PREFIX[prefix])
+
+
+def _power(text: str) -> Unit | None:
+    found = re.search(POWER, text)
+    if not found:
+        return None
+    prefix, hours = found.groups()
+    if hours:
+        return Unit(f"{SYMBOL[prefix]}Wh a step", HOUR * PREFIX[prefix], per_step=True)
+    return Unit(f"{SYMBOL[prefix]}W", PREFIX[prefix])
+
+
+def _rate(text: str) -> Unit | None:
+    if per_time := re.search(rf"/({'|'.join(SECONDS)})\b", text):
+        return Unit(f"1/{per_time[1]}", 1 / SECONDS[per_time[1]])
+    if re.search(r"\b(count|requests|arrivals|jobs)\b", text) and "rate" not in text:
         return Unit("counts a step", 1.0, per_step=True)
-    return Unit("its own unit", 1.0) if kind == "other" else None
+    return None
 
 
-def _scale(text: str) -> Unit | None:
+def _temperature(text: str) -> Unit | None:
     text = text.replace("℃", "°c").replace("℉", "°f").strip()
     if re.search(r"\b0[.,]0?1\b|1/10|tenths|[x×*] ?10", text):
         return None  # some weather services count tenths of a degree

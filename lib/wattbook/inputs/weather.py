@@ -5,8 +5,6 @@ the real power's autocorrelation. Quantiles turn them into speeds, and the measu
 into power. There are no seasons and no stops for repair.
 """
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
@@ -14,15 +12,20 @@ from scipy.signal import lfilter
 from scipy.special import ndtr
 
 from wattbook.errors import InputError
-from wattbook.inputs.generating import LEVELS, statistics
+from wattbook.inputs import calibration
+from wattbook.inputs.calibration import LEVELS, Statistics
 
-MEMORIES = np.exp(-1 / np.array([0.5, 3, 18, 72, 288, 1440]))  # over one step of ten minutes
+STEPS_A_DAY = 144  # of ten minutes
+# A memory is an autoregression's correlation from one step to the next. These fade in so many steps.
+MEMORIES = np.exp(-1 / np.array([0.5, 3, 18, 72, 288, 1440]))
+SCATTER_MEMORY = MEMORIES[2]  # of the power's departure from its curve
 
 
-def calibrate(turbine: pd.DataFrame) -> dict[str, Any]:
+def calibrate(turbine: pd.DataFrame) -> Statistics:
     """The statistics of `power_w` and `speed` at ten-minute steps."""
     lags = np.array([0, 1, 2, 3, 6, 12, 18, 36, 72, 144, 288, 576, 1152])
-    curve = turbine.groupby((2 * turbine.speed).round() / 2).power_w.agg(["mean", "std"]).dropna().round(-2)
+    to_half_m_s = (2 * turbine.speed).round() / 2
+    curve = turbine.groupby(to_half_m_s).power_w.agg(["mean", "std"]).dropna().round(-2)
     fitted = {
         "speeds": turbine.speed.quantile(LEVELS).round(2).tolist(),
         "curve": curve.reset_index().to_numpy().T.tolist(),
@@ -39,25 +42,53 @@ def calibrate(turbine: pd.DataFrame) -> dict[str, Any]:
 
 
 def generate_wind(days: float = 365, seed: int = 0, start: str = "2014-06-01") -> pd.DataFrame:
-    """`power_w` and `speed` every ten minutes, like a 2 MW turbine at La Haute Borne."""
+    """Generate the wind and the power of a 2 MW turbine like those at La Haute Borne.
+
+    The wind has the real distribution of speeds, and the power has the real autocorrelation and power curve.
+    There are no seasons and no stops for repair. `datasets.turbine` gives the data that it is fitted to.
+
+    Parameters
+    ----------
+    days : float, default 365
+        How long the series last.
+    seed : int, default 0
+        The same seed and days give the same wind.
+    start : str, default "2014-06-01"
+        The first stamp, in UTC unless it states an offset. The values do not depend on it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        `power_w` and the wind's `speed` in m/s, every ten minutes on a UTC index.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> wb.generate_wind(days=2).shape
+    (288, 2)
+    """
     if not 0 < days <= 40_000:
         raise InputError(f"days must be above 0 and at most 40,000, not {days}")
-    wind = _draw(statistics("wind"), int(np.ceil(days * 144)), np.random.default_rng(seed))
-    return wind.set_axis(
-        pd.date_range(pd.to_datetime(start, utc=True), periods=len(wind), freq="10min", name="time")
-    )
+    steps = int(np.ceil(days * STEPS_A_DAY))
+    wind = _draw(calibration.bundled("wind"), steps, np.random.default_rng(seed))
+    times = pd.date_range(pd.to_datetime(start, utc=True), periods=steps, freq="10min", name="time")
+    return wind.set_axis(times)
 
 
-def _draw(fitted: dict[str, Any], count: int, rng: np.random.Generator) -> pd.DataFrame:
-    def wandering(memory: float) -> np.ndarray:
-        return lfilter(
-            [np.sqrt(1 - memory**2)], [1, -memory], rng.normal(size=count), zi=[memory * rng.normal()]
-        )[0]
+def _draw(fitted: Statistics, steps: int, rng: np.random.Generator) -> pd.DataFrame:
+    scores = np.zeros(steps)
+    for weight, memory in zip(fitted["weights"], MEMORIES, strict=True):
+        scores += np.sqrt(weight) * _autoregression(memory, steps, rng)
+    speed = np.interp(ndtr(scores), LEVELS, fitted["speeds"])
+    curve_speeds, means_w, scatters_w = fitted["curve"]
+    scatter_w = np.interp(speed, curve_speeds, scatters_w) * _autoregression(SCATTER_MEMORY, steps, rng)
+    power_w = np.interp(speed, curve_speeds, means_w) + scatter_w
+    return pd.DataFrame({"power_w": power_w.clip(0, fitted["rated_w"]), "speed": speed})
 
-    scores = sum(
-        np.sqrt(weight) * wandering(memory)
-        for weight, memory in zip(fitted["weights"], MEMORIES, strict=True)
-    )
-    speed, (speeds, means, scatter) = np.interp(ndtr(scores), LEVELS, fitted["speeds"]), fitted["curve"]
-    power = np.interp(speed, speeds, means) + np.interp(speed, speeds, scatter) * wandering(MEMORIES[2])
-    return pd.DataFrame({"power_w": power.clip(0, fitted["rated_w"]), "speed": speed})
+
+def _autoregression(memory: float, steps: int, rng: np.random.Generator) -> np.ndarray:
+    """A stationary AR(1) series of standard normal values, with this correlation between neighbours."""
+    shocks = rng.normal(size=steps)
+    before_the_first = rng.normal()
+    values, _ = lfilter([np.sqrt(1 - memory**2)], [1, -memory], shocks, zi=[memory * before_the_first])
+    return values
