@@ -65,12 +65,13 @@ def filled(write):
     [
         SINFO,
         SINFO.replace("|", " "),
+        SINFO.replace("|", "\xa0"),
         "\ufeff" + SINFO.replace("\n", "\r\n"),
         GROUPED,
         SCONTROL,
         SCONTROL.replace("\n  ", ""),
     ],
-    ids=["sinfo", "spaces", "windows", "grouped", "scontrol", "oneliner"],
+    ids=["sinfo", "spaces", "no-break spaces", "windows", "grouped", "scontrol", "oneliner"],
 )
 def test_every_form_gives_the_same_cluster(filled, listing):
     found = {

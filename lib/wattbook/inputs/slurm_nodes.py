@@ -63,7 +63,8 @@ def sinfo_layout(lines: list[str]) -> delimited.Layout | None:
     def is_header(names: list[str]) -> bool:
         return len({_column(name) for name in names} & set(COLUMNS)) >= 2
 
-    layout = delimited.find_header(lines, is_header)
+    with_plain_spaces = [re.sub(r"[^\S\t]", " ", line) for line in lines]  # as when pasted from a web page
+    layout = delimited.find_header(with_plain_spaces, is_header)
     if layout is None:
         return None
     headings = _cells(lines[layout.skip - 1], layout.separator)
