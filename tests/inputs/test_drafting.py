@@ -132,6 +132,7 @@ def test_what_a_listing_lacks_is_said(filled, tmp_path, caplog):
         (SCONTROL[: SCONTROL.index("RealMemory")], "line 1: the node has no RealMemory"),
         ("sn,cpu_milli,memory_mib,gpu,model\nn1,8000,1024,-1,T4\n", "line 2.*gpu"),
         ("sn,cpu_milli,memory_mib,gpu,model\nTotal,8000,1024,1,\n", "line 2.*no model"),
+        ("sn,cpu_milli,memory_mib,gpu,model\na,8000,1024,0,\nTOTAL,8000,1024,0,\n", "line 3.*is a total"),
         ("sn,cpu_milli\nn1,8000\n", "needs the columns model"),
     ],
 )

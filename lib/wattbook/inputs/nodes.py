@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from wattbook.core.servers import MAX_CAPACITY, MAX_SERVERS
@@ -91,6 +92,7 @@ def read_alibaba(path: Path, layout: delimited.Layout, decimal: str | None) -> I
             rows[name] = values
         lacks_model = (rows.gpu > 0) & rows.model.str.lower().isin(["", "nan"])
         refuse(batch, "sn", pa.array(lacks_model), "has GPUs but no model; is the row a total?")
+        refuse(batch, "sn", pa.array(_are_totals(rows)), "is a total and not a node; remove the row")
         for number, row in enumerate(rows.to_dict("records")):
             node = Node(
                 cpus=row["cpu_milli"] / 1000,
@@ -101,3 +103,8 @@ def read_alibaba(path: Path, layout: delimited.Layout, decimal: str | None) -> I
             with about(batch.place(number)):
                 inventory.add(row["sn"], node)
     return inventory
+
+
+def _are_totals(rows: pd.DataFrame) -> pd.Series:
+    """Which rows a spreadsheet has added beneath the nodes."""
+    return rows.sn.str.fullmatch(r"(grand |sub-?)?(totals?|sum):?", case=False)
