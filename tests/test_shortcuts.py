@@ -9,11 +9,11 @@ import pytest
 
 import wattbook as wb
 from cases import common_job, jobs, random_case, servers
-from wattbook.core import schedule, workload
+from wattbook.core import ordering, schedule, workload
 from wattbook.engines.event import events
 from wattbook.evaluation import bounds, summary
 
-MANY = schedule.FEW + 500
+MANY = ordering.FEW + 500
 
 
 def awkward_times(kind):
@@ -29,7 +29,7 @@ def awkward_times(kind):
 @pytest.mark.parametrize("kind", ["spread", "tied", "dates a few digits apart", "endless"])
 def test_many_times_are_put_in_exact_order(kind):
     starts = awkward_times(kind)
-    assert np.array_equal(schedule.stable_order(starts), np.argsort(starts, kind="stable"))
+    assert np.array_equal(ordering.stable_order(starts), np.argsort(starts, kind="stable"))
 
     ends = starts[::-1].copy()
     time, row = schedule.timeline(starts, ends)

@@ -39,11 +39,11 @@ from .engines.event.sorting import WITH_LABEL as WITH_LABEL
 from .engines.event.views import Server as Server
 from .engines.event.views import Task as Task
 from .engines.event.views import Tick as Tick
-from .engines.slot.interface import ending_within as ending_within
-from .engines.slot.interface import fits_on as fits_on
-from .engines.slot.interface import fits_throughout as fits_throughout
-from .engines.slot.interface import next_that_fits as next_that_fits
-from .engines.slot.interface import next_with_room as next_with_room
+from .engines.slot.searching import ending_within as ending_within
+from .engines.slot.searching import fits_on as fits_on
+from .engines.slot.searching import fits_throughout as fits_throughout
+from .engines.slot.searching import next_that_fits as next_that_fits
+from .engines.slot.searching import next_with_room as next_with_room
 from .errors import InputError as InputError
 from .errors import PolicyError as PolicyError
 from .evaluation.auditing import audit as audit

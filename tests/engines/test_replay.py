@@ -41,6 +41,13 @@ def test_servers_boot_ahead_and_stay_awake_through_short_gaps():
     assert "boot" in run.foresight
 
 
+def test_a_server_does_not_sleep_through_a_gap_that_only_rounding_leaves():
+    assert 0.1 + 0.7 < 0.8
+    tasks = log((0, 0.1, 0.7, 1, "n1"), (0, 0.8, 1, 1, "n1"))
+    run = wb.simulate(tasks, NAMED, "as-it-ran", awake="on-demand")
+    assert run.schedule.states.to_numpy().tolist() == [[0, 0.1, 0.1, 1.8]]
+
+
 def a_logged_run(seed):
     """A simulated run with times that round, and the log that its cluster would have kept."""
     rng = np.random.default_rng(seed)

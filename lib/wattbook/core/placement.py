@@ -14,41 +14,64 @@ def requests(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
 
     On a cluster without GPUs, no task asks for any.
     """
-    names = [name for name in RESOURCES if name in tasks.columns and (name != "gpus" or cluster.has_gpus)]
-    columns = [workload.column(tasks, name, 0) for name in RESOURCES[: RESOURCES.index(names[-1]) + 1]]
-    return columns[0][:, None] if len(columns) == 1 else np.column_stack(columns)
+    asked_for = [name for name in RESOURCES if name in tasks.columns and (name != "gpus" or cluster.has_gpus)]
+    count = RESOURCES.index(asked_for[-1]) + 1
+    columns = [workload.column(tasks, name, 0) for name in RESOURCES[:count]]
+    if count == 1:
+        return columns[0][:, None]  # without a copy
+    return np.column_stack(columns)
 
 
-def partitions(tasks: pd.DataFrame, cluster: Cluster, refuses: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """Each task's partition as a number, and for each such number whether it may use each of the cluster's pools.
+def allowed_pools(tasks: pd.DataFrame, cluster: Cluster) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the cluster's pools of servers each task may use.
 
     A task without a partition may run anywhere, as may all if the cluster names none. A partition that no server
-    names has the servers that name none. If there are none, it is an error, unless `refuses` is false.
+    names has the servers that name none, and so may have no servers at all.
+
+    Returns
+    -------
+    partition
+        Each task's partition as a number. It is 0 for a task without one.
+    may_use
+        ``may_use[partition, pool]`` is whether the partition's tasks may run in that pool.
     """
     pools = cluster.pools()
     anywhere = np.ones(len(pools), bool)
-    named = {name for pool in pools for name in pool.partitions}
+    named = _named_partitions(cluster)
     if not named or "partition" not in tasks:
         return workload.repeated(0, len(tasks), np.int32), anywhere[None]
     try:
-        codes, labels = pd.factorize(tasks["partition"])
+        codes, labels = pd.factorize(tasks["partition"])  # an empty cell has the code -1
     except TypeError:
         raise InputError("the column 'partition' must hold text; join several names by commas") from None
     may_use = [anywhere]
-    for code, label in enumerate(labels):
+    for label in labels:
         wanted = _names_in(label)
-        has_others = not wanted <= named
-        row = [bool(pool.partitions & wanted) if pool.partitions else has_others for pool in pools]
-        if refuses and wanted and not any(row):
-            raise InputError(
-                f"{(codes == code).sum():,} task(s) are of the partition {str(label)!r:.60}, but the cluster has only "
-                f"{', '.join(sorted(named)):.300}; add it to some servers' partition, or leave out those tasks"
-            )
+        wants_unnamed = not wanted <= named
+        row = [bool(pool.partitions & wanted) if pool.partitions else wants_unnamed for pool in pools]
         may_use.append(np.array(row) if wanted else anywhere)
     return (codes + 1).astype(np.int32), np.array(may_use)
 
 
+def partitions(tasks: pd.DataFrame, cluster: Cluster) -> tuple[np.ndarray, np.ndarray]:
+    """The `allowed_pools` of tasks that are about to be scheduled. A partition without servers is an `InputError`."""
+    partition, may_use = allowed_pools(tasks, cluster)
+    for number in range(1, len(may_use)):
+        if not may_use[number].any():
+            labels = tasks["partition"][partition == number]
+            named = ", ".join(sorted(_named_partitions(cluster)))
+            raise InputError(
+                f"{len(labels):,} task(s) are of the partition {str(labels.iloc[0])!r:.60}, but the cluster has only "
+                f"{named:.300}; add it to some servers' partition, or leave out those tasks"
+            )
+    return partition, may_use
+
+
+def _named_partitions(cluster: Cluster) -> set[str]:
+    return {name for pool in cluster.pools() for name in pool.partitions}
+
+
 def _names_in(label: object) -> set[str]:
-    """A job may name several partitions, joined by commas. A log may number them."""
+    """The partitions in a cell. A job may name several, joined by commas, and a log may number them."""
     text = f"{label:.15g}" if isinstance(label, float) else str(label)
     return {name.strip() for name in text.split(",")} - {""}

@@ -1,54 +1,92 @@
 """A schedule: what a policy decided, with nothing about energy."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api.internals import create_dataframe_from_blocks
 
-from wattbook.core.workload import Profiles, numbers, read_only, stored
+from wattbook.core.ordering import FEW, in_order
+from wattbook.core.workload import Profiles, numbers, stored
 from wattbook.jit import inlined, kernel
 
 OUTCOMES = ["completed", "rejected", "interrupted"]
 OUTCOME = pd.CategoricalDtype(OUTCOMES)
 COMPLETED, REJECTED, INTERRUPTED = range(3)
 OVERFULL = 1e-7  # a server is overloaded beyond this share over its cores: profiles have single precision
-FEW = 4000  # rows, up to which the plain way to sort or keep times is also the quickest
 
 
 class Timeline(NamedTuple):
-    """The starts and ends of intervals in order of time. `row` is r for row r's start and ~r for its end."""
+    """The starts and ends of intervals, together in order of time.
+
+    `row` says what happens at each `time`: it is r for the start of row r, and ~r for its end. `entry` decodes it.
+    """
 
     time: np.ndarray
     row: np.ndarray
 
 
 @inlined
-def entry(changes: Timeline, i: Any) -> tuple[Any, int]:
+def entry(changes: Timeline, i: int | np.integer) -> tuple[np.uint32, int]:
     """The row that a timeline's entry is about, and 1 for its start or -1 for its end."""
-    ending = changes.row[i] >> 31  # all ones or all zeros: a branch here could not be predicted
-    return np.uint32(changes.row[i] ^ ending), 1 + 2 * ending  # unsigned, so quicker as an index
+    # Starts and ends alternate unpredictably, so this is done by arithmetic and not by a slow branch.
+    sign = changes.row[i] >> 31  # -1 for an end, and 0 for a start
+    row = np.uint32(changes.row[i] ^ sign)  # this undoes the ~, and an unsigned index is quicker
+    return row, 1 + 2 * sign
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """Three tables and the window that they are metered over, in seconds on the workload's clock.
+    """What a policy decided: where and when each task ran, and when each server was awake.
 
+    A run has one as ``run.schedule``. You can also make your own, and give it to `wb.meter`, `wb.audit` or
+    `wb.compare`. All times are in seconds on the workload's clock.
+
+    Parameters
+    ----------
     placements
-        ``task, server, start, end, cores``, with ``speed`` where it is not always 1, and ``gpus`` where tasks hold some.
+        A row for each stretch of a task on a server: `task` (its row in the workload), `server`, `start`, `end`, and
+        the `cores` held. It also has the relative `speed` where that is not always 1, and `gpus` where tasks hold some.
     states
-        ``server, wake, ready, sleep``: booting from `wake`, awake from `ready`, asleep from `sleep`.
-        `wake` and `ready` are -inf for a server awake from the outset, and `sleep` is inf if it never does.
+        A row for each time that a `server` is woken. It boots from `wake`, is awake from `ready`, and sleeps from
+        `sleep`. `wake` and `ready` are -inf if it is awake from the outset, and `sleep` is inf if it never sleeps.
     outcomes
-        ``outcome`` (completed, rejected or interrupted) and ``wait_s``, in the workload's order.
+        A row for each task, in the workload's order: its `outcome`, which is ``"completed"``, ``"rejected"`` or
+        ``"interrupted"``, and its `wait_s` from submission to start.
+    start, end
+        The window over which the schedule is metered.
+    usage
+        The cores that tasks really use over their runs. If it is given, power follows it and not the `cores` held.
+    slotted
+        Whether tasks are also packed by `usage`, and start on its steps.
+    overbooks
+        Whether the schedule may ask more of a server than it has.
+    obeys
+        Further columns of the workload that the audit holds the schedule to: ``"job"`` if jobs run whole or not at
+        all, and ``"machine"`` if tasks run where that column says.
+    window
+        ``"whole"`` if the window holds the whole schedule, ``"set"`` if the user set it, and ``"open"`` if the user
+        set only its start.
 
-    With `usage`, power follows the workload's profiles and not the `cores` held. A `slotted` schedule also
-    packs by the profiles, and its tasks start on their steps. One that `overbooks` may ask more of a server than
-    it has. `obeys` names further columns that the audit holds it to: `job` if jobs run whole or not at all,
-    and `machine`. The `window` holds the whole schedule, unless the user set it, or set its start and left its
-    end open.
+    Examples
+    --------
+    One task holds half of a server for an hour.
+
+    >>> import wattbook as wb
+    >>> import pandas as pd
+    >>> schedule = wb.Schedule(
+    ...     placements=pd.DataFrame({"task": [0], "server": [0], "start": [0], "end": [3600], "cores": [2]}),
+    ...     states=pd.DataFrame({"server": [0], "wake": [0], "ready": [0], "sleep": [3600]}),
+    ...     outcomes=pd.DataFrame({"outcome": ["completed"], "wait_s": [0]}),
+    ...     start=0,
+    ...     end=3600,
+    ... )
+    >>> cluster = wb.read_cluster({"servers": [{"count": 1, "cores": 4, "idle_w": 100, "peak_w": 300}]})
+    >>> round(float(wb.meter(schedule, cluster).total_kwh), 3)
+    0.2
     """
 
     placements: pd.DataFrame
@@ -64,7 +102,7 @@ class Schedule:
 
     @property
     def codes(self) -> np.ndarray:
-        """Each task's outcome as `COMPLETED`, `REJECTED` or `INTERRUPTED`, or -1 for any other word."""
+        """Each task's outcome as a number: 0 if completed, 1 if rejected, 2 if interrupted, and -1 for any other word."""
         outcome = stored(self.outcomes, "outcome")
         if outcome.dtype is OUTCOME:
             return outcome.codes
@@ -73,10 +111,12 @@ class Schedule:
     @property
     def timeline(self) -> Timeline:
         """The placements' starts and ends in order, sorted once for the meter, the bound and the audit."""
-        times = floats(self.placements, "start"), floats(self.placements, "end")
+        starts = floats(self.placements, "start")
+        ends = floats(self.placements, "end")
         kept = vars(self).get("_sorted")
-        if not kept or not all(map(np.array_equal, kept.times, times)):
-            kept = vars(self)["_sorted"] = _sorted(self.placements, *times)
+        if kept is None or not (np.array_equal(kept.starts, starts) and np.array_equal(kept.ends, ends)):
+            kept = _sorted(self.placements, starts, ends)
+            vars(self)["_sorted"] = kept  # a frozen dataclass refuses a plain assignment
         return kept.timeline
 
 
@@ -84,19 +124,21 @@ class _Sorted(NamedTuple):
     """A timeline, and the starts and ends that it was made from, to tell whether the placements were edited since."""
 
     timeline: Timeline
-    times: tuple[np.ndarray, np.ndarray]
-    sharer: pd.DataFrame | None = None
+    starts: np.ndarray
+    ends: np.ndarray
+    shallow_copy: pd.DataFrame | None = None
 
 
 def _sorted(placements: pd.DataFrame, starts: np.ndarray, ends: np.ndarray) -> _Sorted:
-    """Few times are copied. Many are shared with a second table, so that copy-on-write keeps them as they are."""
+    """Make the timeline, and keep its times safe from later edits to the placements."""
     if len(starts) <= FEW:
-        return _Sorted(timeline(starts, ends), (starts.copy(), ends.copy()))
-    return _Sorted(timeline(starts, ends), (starts, ends), placements.copy(deep=False))
+        return _Sorted(timeline(starts, ends), starts.copy(), ends.copy())
+    # Copying many times is slow. While a second table shares them, pandas copies a column before it writes to it.
+    return _Sorted(timeline(starts, ends), starts, ends, placements.copy(deep=False))
 
 
 def floats(table: pd.DataFrame, name: str) -> np.ndarray:
-    """A column in the one array type that the judging kernels are compiled for."""
+    """A column as float64, the one type that the kernels of the meter and the audit are compiled for."""
     return numbers(table, name, np.float64)
 
 
@@ -105,19 +147,22 @@ def integers(table: pd.DataFrame, name: str) -> np.ndarray:
     return numbers(table, name, np.int32)
 
 
-def table(columns: dict[str, Any], index: str | None = None) -> pd.DataFrame:
+def table(columns: Mapping[str, np.ndarray | pd.Categorical], index: str | None = None) -> pd.DataFrame:
     """A DataFrame on these arrays, without a copy. pandas' usual way would take longer than a small run."""
-    rows = pd.RangeIndex.from_range(range(len(next(iter(columns.values())))), index)
-    blocks = [
-        (values[None] if isinstance(values, np.ndarray) else values, np.array([place]))
-        for place, values in enumerate(columns.values())
-    ]
+    blocks = []
+    for place, values in enumerate(columns.values()):
+        block = (
+            values[None] if isinstance(values, np.ndarray) else values
+        )  # pandas wants NumPy's in two dimensions
+        blocks.append((block, np.array([place])))
+    first_column = next(iter(columns.values()))
+    rows = pd.RangeIndex.from_range(range(len(first_column)), index)
     return create_dataframe_from_blocks(blocks, rows, labels(*columns).view())
 
 
 @cache
 def labels(*names: str) -> pd.Index:
-    """An index to take views of, which then share its lookup table."""
+    """An index of these names, made only once. Its views share its lookup table, which is slow to build."""
     return pd.Index(names)
 
 
@@ -127,13 +172,8 @@ def outcome_table(codes: np.ndarray, wait_s: np.ndarray) -> pd.DataFrame:
     return table({"outcome": outcome, "wait_s": wait_s}, "task")
 
 
-def always_awake(servers: int) -> pd.DataFrame:
-    """The states table of servers that never sleep."""
-    return pd.DataFrame({"server": range(servers), "wake": -np.inf, "ready": -np.inf, "sleep": np.inf})
-
-
 def slack(times: np.ndarray) -> np.ndarray:
-    """What rounding can do to a time of this size."""
+    """The tolerance for comparing each of these times, in seconds: the most that rounding can have moved it."""
     return 1e-9 + 16 * np.spacing(np.abs(np.nan_to_num(times, posinf=0, neginf=0)))
 
 
@@ -141,47 +181,8 @@ def timeline(starts: np.ndarray, ends: np.ndarray) -> Timeline:
     """Merge the starts and ends of intervals. At one instant starts come first, so no count goes negative."""
     merged = Timeline(np.empty(2 * len(starts)), np.empty(2 * len(starts), np.int32))
     if len(starts):
-        _merge(*_in_order(starts), *_in_order(ends), *merged)
+        _merge(*in_order(starts), *in_order(ends), *merged)
     return merged
-
-
-def _in_order(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The times from the earliest on, and the row of each."""
-    if (times[1:] >= times[:-1]).all():
-        return read_only(times), np.arange(len(times), dtype=np.int32)
-    if len(times) <= FEW:
-        rows = times.argsort()
-        return read_only(times[rows]), rows.astype(np.int32)
-    rows = _nearly_in_order(times)
-    nearly = times.take(rows)
-    exactly = np.sort(nearly, kind="stable")  # this kind needs one pass where little is out of place
-    misplaced = np.flatnonzero(nearly != exactly)
-    rows[misplaced] = rows[misplaced[nearly[misplaced].argsort()]]
-    return read_only(exactly), rows.astype(np.int32)
-
-
-def stable_order(times: np.ndarray) -> np.ndarray:
-    """The rows in order of time, and in their own order at one time."""
-    if len(times) <= FEW:
-        return times.argsort(kind="stable")
-    rows = _nearly_in_order(times)
-    return rows[times.take(rows).argsort(kind="stable")]
-
-
-def _nearly_in_order(times: np.ndarray) -> np.ndarray:
-    """The rows in order of time, except among times that differ only in their last digits.
-
-    NumPy sorts values in under half the time that it takes to find their order. So each row's number takes the place of
-    the last bits of its time, and is sorted along with it. Floats from zero up are in the same order as their bits.
-    """
-    row_bits = (1 << len(times).bit_length()) - 1
-    with np.errstate(invalid="ignore"):  # a time may be infinite
-        keys = (times - times.min()).view(np.int64)
-    keys &= np.iinfo(np.int64).max - row_bits  # this also drops the sign of -0.0
-    keys |= np.arange(len(times), dtype=np.int32)
-    keys.sort()
-    keys &= row_bits
-    return keys
 
 
 @kernel
@@ -195,7 +196,8 @@ def _merge(
 ) -> None:
     """Fill `time` and `row` from starts and ends that are each in order.
 
-    Which comes next cannot be predicted, so there is no branch. The end is written after the start, or over it.
+    Whether a start or an end comes next cannot be predicted, so a branch would be slow. Each step writes both.
+    If the start comes first, the end goes after it, where the next step overwrites it. Otherwise the end replaces it.
     """
     count = len(starts)
     i = 0

@@ -48,7 +48,7 @@ class Policy:
     honours
         The columns, cluster keys and options of `simulate` that it obeys. It refuses the others by name.
     functions
-        Its answer to each of its engine's `QUESTIONS`. In the event engine, all but `choose` may be left out.
+        Its function for each question that its engine asks. In the event engine, all but `choose` may be left out.
     base
         The name of the built-in that it is or was made from, if any.
     rules
@@ -70,7 +70,7 @@ class Policy:
     name: str
     engine: Literal["event", "deadline", "slot", "replay"]
     honours: frozenset[str]
-    functions: Mapping[str, Any] = field(default_factory=dict)
+    functions: Mapping[str, Callable] = field(default_factory=dict)
     base: str = ""
     rules: Mapping[str, Any] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -82,11 +82,11 @@ class Policy:
 
     @property
     def choose(self) -> Any:
-        """The function that picks a server."""
+        """The function that picks a server, or None if the policy has none."""
         return self.functions.get("choose")
 
     def numbers(self) -> dict[str, float]:
-        """The settings that have a value, as functions get them, in alphabetical order."""
+        """The settings that have a value, in alphabetical order. A word is given as its position among the `choices`."""
         return {
             name: self.choices[name].index(value) if name in self.choices else value
             for name, value in sorted(self.settings.items())
@@ -94,33 +94,56 @@ class Policy:
         }
 
     def parameters(self, question: str) -> dict[str, Any]:
-        """The settings that one of its functions takes after its arguments, with their defaults."""
+        """The settings that one of its functions takes after the engine's arguments.
+
+        Parameters
+        ----------
+        question
+            A key of `functions`, such as ``"choose"``.
+
+        Returns
+        -------
+        dict
+            Each setting's default, by name. Only a function that is given the `state` can have settings.
+        """
         arguments = QUESTIONS[self.engine][question]
-        return inspecting.parameters(self.functions[question], len(arguments)) if "state" in arguments else {}
+        if "state" not in arguments:
+            return {}
+        return inspecting.parameters(self.functions[question], len(arguments))
 
     def defaults(self) -> dict[str, Any]:
         """The `parameters` of all its functions together."""
-        return {
-            name: default
-            for question in self.functions
-            for name, default in self.parameters(question).items()
-        }
+        defaults = {}
+        for question in self.functions:
+            defaults.update(self.parameters(question))
+        return defaults
 
     def setting_names(self) -> list[str]:
         """Its settings, and the parameters of its functions that have no value yet."""
         return list({**self.settings, **self.defaults()})
 
-    def users_functions(self) -> list[Any]:
+    def users_functions(self) -> list[Callable]:
         """Those of its functions that are not Wattbook's own."""
         return [function for function in self.functions.values() if not inspecting.is_built_in(function)]
 
     def check(self, tasks: pd.DataFrame, cluster: Cluster, awake: object) -> None:
-        """Raise an `InputError` that names the first column or cluster key that this policy cannot work with."""
+        """Raise an `InputError` that names the first column or cluster key that this policy cannot work with.
+
+        Parameters
+        ----------
+        tasks, cluster
+            The workload and the cluster of the run.
+        awake
+            That option of `simulate`. With ``"always"``, the keys of sleep and switching ask nothing of a policy.
+        """
         for name in self.needs:
             if name not in tasks or tasks[name].isna().any():
                 raise InputError(f"{self.name} needs a {name} for every task, in the column {name!r}")
         for name, binds in COLUMNS.items():
-            if name not in self.honours and name in tasks and (rows := binds(tasks, cluster)).any():
+            if name in self.honours or name not in tasks:
+                continue
+            rows = binds(tasks, cluster)
+            if rows.any():
                 raise InputError(
                     f"{self.name} cannot honour the column {name!r}, as in task {rows.argmax()}; "
                     "drop the column, or use another policy"
@@ -139,7 +162,7 @@ class Policy:
 
 
 def _limited(resource: str) -> Callable[[pd.DataFrame, Cluster], np.ndarray]:
-    """A request binds only where some server has a limit."""
+    """The test for a resource's column. A request binds a schedule only where some server has a limit."""
 
     def binds(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
         has_limit = any(getattr(kind, resource) for kind in cluster.servers)
@@ -149,12 +172,13 @@ def _limited(resource: str) -> Callable[[pd.DataFrame, Cluster], np.ndarray]:
 
 
 def _confined(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
-    numbers, may_use = placement.partitions(tasks, cluster)
-    return ~may_use.all(axis=1)[numbers]
+    """The tasks whose partition keeps them off some servers."""
+    partition, may_use = placement.partitions(tasks, cluster)
+    return ~may_use.all(axis=1)[partition]
 
 
-# The columns that a schedule must obey, each with the tasks for which it asks anything. The other columns only
-# inform, and a policy may pass them over.
+# The columns that a schedule must obey, each with a test for the tasks that it constrains. The other columns
+# only inform, and a policy may ignore them.
 COLUMNS: dict[str, Callable[[pd.DataFrame, Cluster], np.ndarray]] = {
     **{name: _limited(name) for name in RESOURCES if name != "cores"},
     "partition": _confined,
@@ -172,7 +196,7 @@ CLUSTER_KEYS = {"speed": 1} | dict.fromkeys(SLEEP_KEYS, 0)
 def is_the_truth(tasks: pd.DataFrame, prediction: str) -> bool:
     """Whether reading this column of predictions is reading the future.
 
-    It is where every prediction is exactly right, and where a true duration stands in for a missing estimate.
+    That is so if every prediction is exactly right, or if a true duration stands in for a missing estimate.
     """
     predicted = workload.column(tasks, prediction, np.nan)
     if prediction == "estimate" and np.isnan(predicted).any():

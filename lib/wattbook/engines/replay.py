@@ -1,13 +1,13 @@
 """The replay of a log as it ran: at its own start times, and on its own nodes where it names them.
 
 Nothing is decided here, so there is no policy to ask. What is left to settle is where the log and the cluster file
-disagree. A small disagreement is measured and told, and a large one is refused.
+disagree. A small disagreement is measured and reported, and a large one is refused.
 """
 
 import itertools
 import logging
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,8 @@ import pandas as pd
 from wattbook.core import hostlists, placement, workload
 from wattbook.core.cluster import Cluster
 from wattbook.core.hardware import RESOURCES
-from wattbook.core.schedule import COMPLETED, INTERRUPTED, Schedule, always_awake, outcome_table, slack
-from wattbook.engines import splitting
+from wattbook.core.schedule import COMPLETED, INTERRUPTED, Schedule, slack, table
+from wattbook.engines import assembling, splitting
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError, about
 
@@ -26,7 +26,7 @@ WITHOUT_NODES = "or read the log with node_list=False (--no-node-list)"
 
 
 class Replay(NamedTuple):
-    """A log's schedule, what its reader must be told, and in words what it needed to know beforehand."""
+    """A log's schedule, the remarks that its user must see, and what it read of the future, in words."""
 
     schedule: Schedule
     remarks: list[str]
@@ -34,7 +34,7 @@ class Replay(NamedTuple):
 
 
 def replay(
-    tasks: pd.DataFrame, cluster: Cluster, packer: Policy, awake: Any = "always", compiled: bool = True
+    tasks: pd.DataFrame, cluster: Cluster, packer: Policy, awake: object = "always", compiled: bool = True
 ) -> Replay:
     """The schedule that a workload's `logged_start` and `logged_hosts` describe.
 
@@ -56,20 +56,24 @@ def replay(
 
     if awake == "always":
         return Replay(schedule, remarks, "")
-    schedule = replace(schedule, states=_awake_for(schedule.placements, cluster))
+    placements = {name: schedule.placements[name].to_numpy() for name in ("server", "start", "end")}
+    schedule = replace(schedule, states=table(assembling.awake_on_demand(cluster, placements)))
     boots = any(kind.boot_s for kind in cluster.servers)
     return Replay(schedule, remarks, "each job's start, to boot its servers in time" if boots else "")
 
 
 def _logged_starts(tasks: pd.DataFrame) -> np.ndarray:
+    """When each task started, by the log. No start may be missing, or come before the task was ready."""
     start = workload.column(tasks, "logged_start", np.nan)
-    if (unknown := np.isnan(start)).any():
+    unknown = np.isnan(start)
+    if unknown.any():
         raise InputError(
             f"as-it-ran needs each task's real wait, in the column 'logged_wait', but {unknown.sum():,} of "
             f"{len(tasks):,} have none; a Slurm log has it, as do most SWF logs"
         )
     for name in ("submit", "release"):
-        if (early := start < workload.column(tasks, name, 0) - slack(start)).any():
+        early = start < workload.column(tasks, name, 0) - slack(start)
+        if early.any():
             raise InputError(
                 f"as-it-ran cannot honour the column {name!r}: by the log, task {early.argmax()} started before it"
             )
@@ -87,16 +91,17 @@ def _ends(start: np.ndarray, run_s: np.ndarray) -> np.ndarray:
 def _on_own_nodes(
     tasks: pd.DataFrame, cluster: Cluster, start: np.ndarray
 ) -> tuple[Schedule, splitting.Changes]:
+    """The schedule on the hosts that the log names, and its starts and ends by server."""
     duration = workload.column(tasks, "duration", np.nan)
     timeout = workload.column(tasks, "timeout", np.inf)
     end = _ends(start, np.minimum(duration, timeout))
     ran = np.flatnonzero(duration > 0)
     ran = ran[np.argsort(start[ran], kind="stable")]
     task, server = _logged_servers(tasks, ran, cluster)
-    rows = pd.DataFrame({"task": task, "server": server, "start": start[task], "end": end[task]})
-    changes = splitting.changes_of(rows)
+    rows = {"task": task, "server": server, "start": start[task], "end": end[task]}
+    changes = splitting.changes_of(server, rows["start"], rows["end"])
     cores = workload.column(tasks, "cores", np.nan)[task]
-    gpus = workload.column(tasks, "gpus", 0)[task] * cluster.has_gpus
+    gpus = workload.column(tasks, "gpus", 0)[task] if cluster.has_gpus else np.zeros(len(task))
     size = cluster.hardware().servers.cores[server]
     # A job's GPUs go with its cores, and are mostly asked for by the node, so such a job's parts stay equal.
     rows["cores"] = splitting.split(changes, task, cores, size, may_move=gpus == 0)
@@ -105,10 +110,9 @@ def _on_own_nodes(
 
     submit = workload.column(tasks, "submit", np.nan)
     codes = np.where(duration > timeout, INTERRUPTED, COMPLETED).astype(np.int8)
-    outcomes = outcome_table(codes, np.where(duration > 0, start - submit, 0.0))
-    first = workload.first_submission(tasks)
-    last = float(np.where(duration > 0, end, submit).max(initial=first))
-    return Schedule(rows, always_awake(cluster.size), outcomes, first, last, workload.demand(tasks)), changes
+    wait_s = np.where(duration > 0, start - submit, 0.0)
+    states = assembling.always_awake(cluster)
+    return assembling.assemble(submit, rows, states, codes, wait_s, usage=workload.demand(tasks)), changes
 
 
 def _logged_servers(tasks: pd.DataFrame, ran: np.ndarray, cluster: Cluster) -> tuple[np.ndarray, np.ndarray]:
@@ -122,14 +126,17 @@ def _logged_servers(tasks: pd.DataFrame, ran: np.ndarray, cluster: Cluster) -> t
     numbers = cluster.hosts()
     with about("logged_hosts"):
         names = [[text] if text in numbers else hostlists.expand(str(text)) for text in lists.tolist()]
-    if missing := sorted(set(itertools.chain(*names)) - numbers.keys()):
-        jobs = np.array([not numbers.keys() >= set(own) for own in names])[codes].sum()
+    missing = sorted(set(itertools.chain(*names)) - numbers.keys())
+    if missing:
+        names_missing_host = np.array([not set(hosts) <= numbers.keys() for hosts in names])
+        jobs = names_missing_host[codes].sum()
         raise InputError(
             f"{jobs:,} job(s) ran on {len(missing):,} host(s) that the cluster file lacks: {', '.join(missing):.200}. "
             f"Add them to its hosts, even if they have been retired since, {WITHOUT_NODES}"
         )
-    listed = np.array([numbers[name] for own in names for name in own], np.int32)
-    lengths = np.array([len(own) for own in names], np.int64)
+    # The servers of all the lists stand end to end in `listed`, and each task takes its own list's stretch.
+    listed = np.array([numbers[name] for name in itertools.chain(*names)], np.int32)
+    lengths = np.array([len(hosts) for hosts in names], np.int64)
     nodes = lengths[codes]
     workload.refuse_too_many(nodes.sum(), "the workload, with a task for each server that a job spans")
     place_in_list = np.arange(nodes.sum()) - (nodes.cumsum() - nodes).repeat(nodes)
@@ -149,7 +156,9 @@ def _overfull(
     hours = np.diff(changes.time, append=0) / 3600  # after a server's last change it holds nothing
 
     remarks = []
-    for name in (name for name in RESOURCES if name in tasks and servers[name].any()):
+    for name in RESOURCES:
+        if name not in tasks or not servers[name].any():
+            continue
         asked = share * workload.column(tasks, name, 0)[task]
         held = changes.held(asked)
         beyond = held - servers[name][server]
@@ -171,8 +180,9 @@ def _overfull(
 
 
 def _outside_partitions(schedule: Schedule, tasks: pd.DataFrame, cluster: Cluster) -> list[str]:
+    """A remark on the jobs that ran outside their partition, as the cluster file has it."""
     task = schedule.placements["task"].to_numpy()
-    partition, may_use = placement.partitions(tasks, cluster, refuses=False)
+    partition, may_use = placement.allowed_pools(tasks, cluster)
     pool = cluster.hardware().servers.pool[schedule.placements["server"]]
     strays = np.unique(task[~may_use[partition[task], pool]])
     if not len(strays):
@@ -190,9 +200,8 @@ def _on_servers_that_fit(
     from wattbook.engines.event import events
 
     duration = workload.column(tasks, "duration", np.nan)
-    run_s = np.where(
-        duration > workload.column(tasks, "timeout", np.inf), duration, _ends(start, duration) - start
-    )
+    times_out = duration > workload.column(tasks, "timeout", np.inf)
+    run_s = np.where(times_out, duration, _ends(start, duration) - start)
     released = tasks.assign(release=start, duration=run_s, estimate=run_s)
     released = released.drop(columns=["use", "usage"], errors="ignore")
     schedule = events.schedule(released, cluster, packer, queue="easy", awake="always", compiled=compiled)
@@ -218,27 +227,3 @@ def _late_starts(schedule: Schedule, tasks: pd.DataFrame, start: np.ndarray) -> 
             "node in the cluster file, with its hosts, and export the log with NodeList"
         )
     return [found]
-
-
-def _awake_for(rows: pd.DataFrame, cluster: Cluster) -> pd.DataFrame:
-    """The states of servers that are ready just as a job starts, and sleep after their idle timeout.
-
-    A server stays awake through a gap that is too short for both its timeout and a boot.
-    """
-    servers = cluster.hardware().servers
-    rows = rows[["server", "start", "end"]].sort_values(["server", "start"])
-    server = rows["server"].to_numpy()
-    periods = pd.DataFrame(
-        {
-            "server": server,
-            "wake": rows["start"] - servers.boot_s[server],
-            "ready": rows["start"],
-            "sleep": rows.groupby("server")["end"].cummax() + servers.idle_timeout_s[server],
-        }
-    )
-    earlier = periods.shift()
-    wakes = (periods["server"] != earlier["server"]) | (periods["wake"] > earlier["sleep"])
-    merged = periods.groupby(wakes.cumsum()).agg(
-        {"server": "min", "wake": "min", "ready": "min", "sleep": "max"}
-    )
-    return merged.reset_index(drop=True)

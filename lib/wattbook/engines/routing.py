@@ -1,7 +1,7 @@
 """Sending each task to one of several sites, in order of submission, before any site schedules its share."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ COLUMNS = ["submit", "cores", "memory", "gpus", "estimate", "priority", "latency
 ARRIVAL = record_type(dict.fromkeys([*COLUMNS, "now"], float) | {"number": int})
 # Each series, and the field that has its last reading.
 READINGS = {"carbon": "carbon", "price": "price", "supply": "supply_w", "weather": "outside_c"}
+CARBON, PRICE, SUPPLY, WEATHER = range(4)  # their positions
 DESTINATION = record_type(
     dict.fromkeys(["cores", "busy_cores", "gpus", "busy_gpus", *READINGS.values()], float)
     | {"number": int, "tasks": int, "fits": bool}
@@ -29,7 +30,25 @@ ALL_SENT = -1
 
 
 class Books(NamedTuple):
-    """What the loop reads and writes. `leader` is the task whose site each must share, which is mostly itself."""
+    """What the loop reads and writes.
+
+    Attributes
+    ----------
+    arrivals
+        The tasks as a route sees them, in order of submission.
+    fits
+        ``fits[site, task]`` is whether the site could run the task if it were empty.
+    leader
+        For each task, the task whose site it must share. Mostly that is itself.
+    readings
+        The values of all sites' series, in the order in which they become known.
+    running
+        The positions in `arrivals` of the tasks that are expected to be running, by their expected ends.
+    sent_to
+        Each task's site.
+    last_answer
+        The route's last answer, for the message if it is not a site.
+    """
 
     arrivals: np.recarray
     fits: np.ndarray
@@ -49,40 +68,62 @@ def send(
     whole_jobs: bool,
 ) -> np.ndarray:
     """The number of each task's site, by ``route(task, sites)``. With `whole_jobs`, a job's tasks follow its first."""
-    destinations = np.zeros(len(clusters), DESTINATION).view(np.recarray)
-    destinations.number = np.arange(len(clusters))
-    destinations.cores = [cluster.hardware().servers.cores.sum() for cluster in clusters]
-    destinations.gpus = [cluster.hardware().servers.gpus.sum() for cluster in clusters]
-    for field in READINGS.values():
-        destinations[field] = 0.0 if field == "supply_w" else np.nan
     arrivals = _arrivals(tasks, seed)
-    leader = np.arange(len(tasks))
-    if whole_jobs and "job" in tasks:
-        first = (
-            pd.Series(arrivals.number).groupby(tasks["job"].to_numpy()[arrivals.number]).transform("first")
-        )
-        leader[arrivals.number] = np.where(first.isna(), arrivals.number, first)
-    fits = np.array([preparing.can_run(tasks, cluster) for cluster in clusters])
-    has_gpus = np.array([cluster.has_gpus for cluster in clusters])
-    if has_gpus.any():  # then a site without any does not leave them out, but cannot run the task
-        fits[~has_gpus] &= arrivals.gpus[np.argsort(arrivals.number)] == 0
-    sent_to = np.zeros(len(tasks), np.int64)
-    books = Books(arrivals, fits, leader, _readings(given), heap.empty(len(tasks)), sent_to, np.zeros(1))
+    books = Books(
+        arrivals=arrivals,
+        fits=_fits(tasks, clusters),
+        leader=_first_of_job(tasks, arrivals.number)
+        if whole_jobs and "job" in tasks
+        else np.arange(len(tasks)),
+        readings=_readings(given),
+        running=heap.empty(len(tasks)),
+        sent_to=np.zeros(len(tasks), np.int64),
+        last_answer=np.zeros(1),
+    )
     offer = np.zeros(1, ARRIVAL).view(np.recarray)
-    failed = calling.loop_with(_send_all, route, "route", (offer, destinations), books)
+    failed = calling.loop_with(_send_all, route, "route", (offer, _destinations(clusters)), books)
     if failed != ALL_SENT:
         answer = "something else" if np.isnan(books.last_answer[0]) else f"{books.last_answer[0]:g}"
         raise PolicyError(
             f"the route {getattr(route, '__name__', '')} must return a site's number, from 0 to {len(clusters) - 1}, "
             f"but gave {answer} for task {failed}"
         )
-    return sent_to
+    return books.sent_to
+
+
+def _destinations(clusters: list[Cluster]) -> np.recarray:
+    """The sites as a route sees them, before any task or reading."""
+    sites = np.zeros(len(clusters), DESTINATION).view(np.recarray)
+    sites.number = np.arange(len(clusters))
+    sites.cores = [cluster.hardware().servers.cores.sum() for cluster in clusters]
+    sites.gpus = [cluster.hardware().servers.gpus.sum() for cluster in clusters]
+    for field in READINGS.values():
+        sites[field] = 0.0 if field == "supply_w" else np.nan
+    return sites
+
+
+def _fits(tasks: pd.DataFrame, clusters: list[Cluster]) -> np.ndarray:
+    """Whether each site could run each task. Once any site has GPUs, a task that needs some fits only such sites."""
+    fits = np.array([preparing.can_run(tasks, cluster) for cluster in clusters])
+    has_gpus = np.array([cluster.has_gpus for cluster in clusters])
+    if has_gpus.any():
+        fits[~has_gpus] &= workload.column(tasks, "gpus", 0) == 0
+    return fits
+
+
+def _first_of_job(tasks: pd.DataFrame, order: np.ndarray) -> np.ndarray:
+    """For each task, the first of its job in this order. For a task without a job, that is itself."""
+    job = tasks["job"].to_numpy()[order]
+    first = pd.Series(order).groupby(job).transform("first")
+    leader = np.arange(len(tasks))
+    leader[order] = np.where(first.isna(), order, first)
+    return leader
 
 
 def _arrivals(tasks: pd.DataFrame, seed: int) -> np.recarray:
     """The tasks as a route sees them, in order of submission."""
     arrivals = np.zeros(len(tasks), ARRIVAL)
-    defaults: dict[str, Any] = {
+    defaults: dict[str, float | np.ndarray] = {
         "estimate": workload.column(tasks, "duration", np.nan),
         "priority": 10,
         "deadline": np.inf,
@@ -91,9 +132,8 @@ def _arrivals(tasks: pd.DataFrame, seed: int) -> np.recarray:
         arrivals[name] = workload.column(tasks, name, defaults.get(name, 0))
     arrivals["now"] = arrivals["submit"]
     arrivals["number"] = np.arange(len(tasks))
-    arrivals["draw"] = np.random.default_rng([seed, 2]).random(
-        len(tasks)
-    )  # unrelated to the sites' own draws
+    generator = np.random.default_rng([seed, 2])  # unrelated to the sites' own draws
+    arrivals["draw"] = generator.random(len(tasks))
     return arrivals[np.argsort(arrivals["submit"], kind="stable")].view(np.recarray)
 
 
@@ -114,7 +154,7 @@ def _readings(given: list[dict[str, pd.Series]]) -> np.recarray:
 
 
 def _send_all(route: Callable, offer: np.recarray, sites: np.recarray, books: Books) -> int:
-    """`ALL_SENT`, or the task for which the route gave no site."""
+    """Fill in each task's site. Returns `ALL_SENT`, or the task for which the route gave no site."""
     told = 0
     for place in range(len(books.arrivals)):
         stop_if_asked()
@@ -122,18 +162,14 @@ def _send_all(route: Callable, offer: np.recarray, sites: np.recarray, books: Bo
         while told < len(books.readings) and books.readings[told].time <= task.now:
             _tell(books.readings[told], sites)
             told += 1
-        while heap.first(books.running) <= task.now:
-            ended = books.arrivals[heap.pop(books.running)]
-            left = sites[books.sent_to[ended.number]]
-            left.tasks -= 1
-            left.busy_cores = left.busy_cores - ended.cores if left.tasks else 0.0
-            left.busy_gpus = left.busy_gpus - ended.gpus if left.tasks else 0.0
+        _forget_ended(task.now, sites, books)
         chosen = books.sent_to[books.leader[task.number]]
         if books.leader[task.number] == task.number:
             for s in range(len(sites)):
                 sites[s].fits = books.fits[s, task.number]
             offer[0] = task
-            answer = books.last_answer[0] = route(offer[0], sites)
+            answer = route(offer[0], sites)
+            books.last_answer[0] = answer
             if not (0 <= answer < len(sites) and answer == np.floor(answer)):
                 return task.number
             chosen = int(answer)
@@ -147,13 +183,28 @@ def _send_all(route: Callable, offer: np.recarray, sites: np.recarray, books: Bo
 
 
 @inlined
+def _forget_ended(now: float, sites: Records, books: Books) -> None:
+    """Take the tasks that are expected to have ended off their sites' counts."""
+    while heap.first(books.running) <= now:
+        task = books.arrivals[heap.pop(books.running)]
+        site = sites[books.sent_to[task.number]]
+        site.tasks -= 1
+        site.busy_cores -= task.cores
+        site.busy_gpus -= task.gpus
+        if site.tasks == 0:  # clear what rounding has left
+            site.busy_cores = 0.0
+            site.busy_gpus = 0.0
+
+
+@inlined
 def _tell(reading: Record, sites: Records) -> None:
+    """Make this its site's last reading of its series."""
     site = sites[reading.site]
-    if reading.series == 0:
+    if reading.series == CARBON:
         site.carbon = reading.value
-    elif reading.series == 1:
+    elif reading.series == PRICE:
         site.price = reading.value
-    elif reading.series == 2:
+    elif reading.series == SUPPLY:
         site.supply_w = reading.value
     else:
         site.outside_c = reading.value

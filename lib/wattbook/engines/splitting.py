@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-ROUNDS = 60
+ROUNDS = 60  # of gradient descent, at most
 LEAST_SHARE = 1e-3  # of an equal part: a job holds something on each of its nodes
-ROUNDING = 1e-6
+ROUNDING = 1e-6  # a server that holds this much more than it has is not overfull
 SETTLED = 1e-9  # a mean excess, in cores, that counts as none
 MOMENTUM = 0.9
 
@@ -15,7 +14,14 @@ MOMENTUM = 0.9
 class Changes(NamedTuple):
     """The starts and ends of placements, by server and then by time. At one instant ends come first.
 
-    `order` sorts the ends followed by the starts. `first` and `last` are each placement's places in the result.
+    Attributes
+    ----------
+    order
+        The indices that sort all the ends, followed by all the starts, into that order.
+    server, time
+        Where and when each change happens.
+    first, last
+        For each placement, the positions of its start and of its end among the changes.
     """
 
     order: np.ndarray
@@ -35,14 +41,15 @@ class Changes(NamedTuple):
         return (so_far[self.last] - so_far[self.first]) / np.where(run_s > 0, run_s, np.inf)
 
 
-def changes_of(rows: pd.DataFrame) -> Changes:
-    """The changes of placements with a `server`, a `start` and an `end`."""
-    server = np.tile(rows["server"], 2)
-    time = np.append(rows["end"], rows["start"])
-    order = np.lexsort((time, server))
-    place = np.empty_like(order)
-    place[order] = np.arange(len(order))
-    return Changes(order, server[order], time[order], place[len(rows) :], place[: len(rows)])
+def changes_of(server: np.ndarray, start: np.ndarray, end: np.ndarray) -> Changes:
+    """The changes of the placements with these servers, starts and ends."""
+    count = len(server)
+    servers = np.tile(server, 2)
+    times = np.append(end, start)
+    order = np.lexsort((times, servers))
+    position = np.empty_like(order)
+    position[order] = np.arange(len(order))
+    return Changes(order, servers[order], times[order], first=position[count:], last=position[:count])
 
 
 def split(
@@ -56,26 +63,28 @@ def split(
     """
     nodes = np.bincount(task)[task]
 
-    def of_job(values: np.ndarray) -> np.ndarray:
+    def job_sum(values: np.ndarray) -> np.ndarray:
+        """For each placement, the sum of the values over all placements of its job."""
         return np.bincount(task, values)[task]
 
     equal = job_cores / nodes
-    cores = np.where(of_job(equal > size) > 0, job_cores * size / of_job(size), equal)
+    cores = np.where(job_sum(equal > size) > 0, job_cores * size / job_sum(size), equal)
     moves = may_move & (nodes > 1)
     size_at_change = np.tile(size, 2)[changes.order]
     # Jobs that share a node all shift at once, so each goes only its share of the way.
-    company = np.ones(task.max(initial=0) + 1)
-    np.maximum.at(company, task, changes.mean(changes.held(moves * 1.0)))
-    rate = moves / company[task]
+    sharers = np.ones(task.max(initial=0) + 1)
+    np.maximum.at(sharers, task, changes.mean(changes.held(moves.astype(float))))
+    rate = np.where(moves, 1 / sharers[task], 0.0)
     least = LEAST_SHARE * equal
     step = np.zeros(len(cores))
     for _ in range(ROUNDS):
         excess = changes.mean((changes.held(cores) - size_at_change).clip(0))
         if excess.max(initial=0, where=moves) <= SETTLED:
             break
-        step = MOMENTUM * step + rate * (of_job(excess) / nodes - excess)
+        step = MOMENTUM * step + rate * (job_sum(excess) / nodes - excess)
+        # Each part stays above its least, and each job's parts still add up to its cores.
         above_least = (cores + step - least).clip(0)
-        shifted = least + above_least * (job_cores - nodes * least) / of_job(above_least)
+        shifted = least + above_least * (job_cores - nodes * least) / job_sum(above_least)
         step = np.where(moves, shifted - cores, 0)
         cores = cores + step
     return cores

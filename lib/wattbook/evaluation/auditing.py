@@ -171,7 +171,7 @@ def _mean_use(usage: workload.Profiles | None, cores: np.ndarray) -> np.ndarray:
 
 def _partitions(schedule: Schedule, tasks: pd.DataFrame, cluster: Cluster) -> Iterator[Check]:
     task = integers(schedule.placements, "task")
-    partition, may_use = placement.partitions(tasks, cluster, refuses=False)
+    partition, may_use = placement.allowed_pools(tasks, cluster)
     pool = cluster.hardware().servers.pool[integers(schedule.placements, "server")]
     yield "task {} runs outside its partition", task, ~may_use[partition[task], pool]
 

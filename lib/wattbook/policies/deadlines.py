@@ -8,19 +8,23 @@ import numpy as np
 
 from wattbook.core.hardware import Record, Records
 from wattbook.dvs import ROUNDING, lowest_level
+from wattbook.engines.deadline.processors import Task
 from wattbook.engines.event.interface import State, starts_at
 from wattbook.jit import inlined
 
 
 @inlined
 def next_level(speed: float, speeds: np.ndarray) -> float:
-    """The lowest of the `speeds` that reaches a speed, or else the highest."""
+    """Round a speed up to the lowest of the `speeds` that reaches it. If none does, take the highest."""
     return speeds[min(lowest_level(speed, speeds), len(speeds) - 1)]
 
 
 @inlined
 def edf_room(tasks: Records, now: float, due: float, top_speed: float) -> float:
-    """EDF's schedulability test: with the new task, the work that is due by each deadline must fit before it."""
+    """EDF's schedulability test (slide 22), solved for the most work that a new task with the deadline `due` may have.
+
+    The test is that Σ e / d is at most the top speed at every deadline, where the sum is over the tasks due by then.
+    """
     room = top_speed * (due - now)
     work = 0.0
     for task in tasks:
@@ -31,7 +35,7 @@ def edf_room(tasks: Records, now: float, due: float, top_speed: float) -> float:
 
 @inlined
 def edf_utilisation(tasks: Records, now: float) -> float:
-    """The highest utilisation u = Σ e / d over the deadlines, each with the work that is due by then."""
+    """The highest temporary utilisation u_i = (e_1 + ... + e_i) / d_i of the tasks, in order of deadline (slide 20)."""
     highest = 0.0
     work = 0.0
     for task in tasks:
@@ -42,19 +46,22 @@ def edf_utilisation(tasks: Records, now: float) -> float:
 
 @inlined
 def edf_speed(tasks: Records, now: float, speeds: np.ndarray) -> float:
-    """The lowest level that reaches the highest utilisation."""
+    """EDF's speed (slide 20): the lowest level that reaches the highest utilisation."""
     return next_level(edf_utilisation(tasks, now), speeds)
 
 
 @inlined
-def edf_share(task: Record, place: int, now: float) -> float:
-    """The task with the earliest deadline has the whole processor."""
+def edf_share(task: Task, place: int, now: float) -> float:
+    """The task with the earliest deadline has the whole processor (slide 19)."""
     return 1.0 if place == 0 else 0.0
 
 
 @inlined
 def pshare_room(tasks: Records, now: float, due: float, top_speed: float) -> float:
-    """Proportional share's schedulability test: with the new task, Σ e / d must stay within the top speed."""
+    """Proportional share's schedulability test (slide 24), solved for the most work that a new task may have.
+
+    The test is that Σ e / d, over all tasks and the new one, is at most the top speed.
+    """
     needed = 0.0
     for task in tasks:
         needed += task.work / (task.due - now)
@@ -63,7 +70,7 @@ def pshare_room(tasks: Records, now: float, due: float, top_speed: float) -> flo
 
 @inlined
 def pshare_speed(tasks: Records, now: float, speeds: np.ndarray) -> float:
-    """The lowest level that reaches Σ e / d."""
+    """Proportional share's speed (slide 23): the lowest level that reaches Σ e / d."""
     needed = 0.0
     for task in tasks:
         needed += task.work / (task.due - now)
@@ -71,8 +78,8 @@ def pshare_speed(tasks: Records, now: float, speeds: np.ndarray) -> float:
 
 
 @inlined
-def pshare_share(task: Record, place: int, now: float) -> float:
-    """Each task's share is in proportion to its e / d."""
+def pshare_share(task: Task, place: int, now: float) -> float:
+    """Each task's share of the processor is in proportion to its e / d (slide 23)."""
     return task.work / (task.due - now)
 
 

@@ -6,14 +6,18 @@ import pandas as pd
 from wattbook import dvs, progress
 from wattbook.core import workload
 from wattbook.core.cluster import Cluster
-from wattbook.core.schedule import COMPLETED, REJECTED, Schedule, always_awake, outcome_table
-from wattbook.engines import compiling
+from wattbook.core.schedule import COMPLETED, REJECTED, Schedule
+from wattbook.engines import assembling, compiling
 from wattbook.engines.deadline import engine
 from wattbook.engines.deadline.processors import ENTRY, Levels
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError
 
 FIELDS = ENTRY.names or ()
+# First guesses at the sizes of the engine's arrays. A run that outgrows them is made again with larger ones.
+FIRST_DEPTH = 16  # tasks on one processor at a time
+ROWS_PER_TASK = 4
+FLOOR_STEPS = 512  # of `Levels.floors`
 
 
 def schedule(
@@ -31,6 +35,26 @@ def schedule(
     tasks in that order. A job is rejected if it adds more energy than it is worth: `work_value` times its own work,
     plus `job_value` times the mean work of the jobs so far, both at the top level.
     """
+    _check(policy, awake)
+    levels = _levels(cluster, policy.rules["levels"])
+    origin = workload.first_submission(
+        tasks
+    )  # the engine counts from here, so that times keep their precision
+    rows, accepted = _run(_jobs(tasks, policy, levels, origin), levels, cluster, policy, compiled)
+
+    placements = {name: rows[name].copy() for name in engine.ROW.names or ()}
+    placements["start"] += origin
+    placements["end"] += origin
+    submit = workload.column(tasks, "submit", np.nan)
+    is_instant = workload.column(tasks, "duration", np.nan) == 0
+    started = np.where(accepted & is_instant, submit, np.nan)
+    np.fmin.at(started, placements["task"], placements["start"])
+    codes = np.where(accepted, COMPLETED, REJECTED)
+    states = assembling.always_awake(cluster)
+    return assembling.assemble(submit, placements, states, codes, started - submit, obeys=frozenset(["job"]))
+
+
+def _check(policy: Policy, awake: object) -> None:
     if not isinstance(awake, str) or awake != "always":
         raise InputError(f"{policy.name} keeps its processors on, so awake can only be 'always'")
     work_value = policy.settings["work_value"]
@@ -38,41 +62,25 @@ def schedule(
     if not (work_value >= 0 and 0 <= job_value < np.inf):
         raise InputError(f"work_value and job_value must be zero or more, not {work_value} and {job_value}")
     compiling.check(policy, FIELDS, [])
-    levels = _levels(cluster, policy.rules["levels"])
-    job = _jobs(tasks)
-    submit, work, due = (workload.column(tasks, name, np.nan) for name in ("submit", "duration", "deadline"))
-    origin = workload.first_submission(tasks)  # times near zero keep their precision
-    order = np.lexsort((-work, job, submit) if policy.settings["longest_first"] else (job, submit))
-    jobs = engine.Jobs(
-        number=order,
-        firsts=np.append(np.flatnonzero(np.diff(job[order], prepend=-1)), len(order)),
-        submit=submit[order] - origin,
-        work=work[order],
-        due=due[order] - origin,
-        per_work=work_value * levels.costs[-1],
-        per_job=job_value * levels.costs[-1],
-    )
 
-    depth = 16
-    count = 4 * len(tasks)
-    while True:  # the most tasks on a processor, and the number of rows, are found by trying
-        books = _open_books(len(tasks), cluster.size, depth, count)
-        shown = progress.Work(policy.name, len(tasks), "tasks", books.accepted.sum)
-        count = compiling.run_with(engine.run, policy, (jobs, levels, books), compiled, FIELDS, {}, shown)
-        if count == engine.TOO_DEEP:
+
+def _run(
+    jobs: engine.Jobs, levels: Levels, cluster: Cluster, policy: Policy, compiled: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The engine's rows of placements, and whether it accepted each task."""
+    tasks = len(jobs.number)
+    depth = FIRST_DEPTH
+    rows = ROWS_PER_TASK * tasks
+    while True:
+        books = _open_books(tasks, cluster.size, depth, rows)
+        shown = progress.Work(policy.name, tasks, "tasks", books.accepted.sum)
+        written = compiling.run_with(engine.run, policy, (jobs, levels, books), compiled, FIELDS, {}, shown)
+        if written == engine.TOO_DEEP:
             depth *= 4
-            count = len(books.rows)
-        elif count <= len(books.rows):
-            break
-
-    placements = pd.DataFrame(books.rows[:count])
-    placements[["start", "end"]] += origin
-    started = np.where(books.accepted & (work == 0), submit, np.nan)
-    np.fmin.at(started, books.rows["task"][:count], placements.start.to_numpy())
-    outcomes = outcome_table(np.where(books.accepted, COMPLETED, REJECTED), started - submit)
-    states = always_awake(cluster.size)
-    end = max(placements.end.to_numpy().max(initial=origin), submit[books.accepted].max(initial=origin))
-    return Schedule(placements, states, outcomes, origin, float(end), obeys=frozenset(["job"]))
+        elif written > rows:
+            rows = written
+        else:
+            return books.rows[:written], books.accepted
 
 
 def _open_books(tasks: int, processors: int, depth: int, rows: int) -> engine.Books:
@@ -91,32 +99,65 @@ def _open_books(tasks: int, processors: int, depth: int, rows: int) -> engine.Bo
 
 
 def _levels(cluster: Cluster, used: slice) -> Levels:
+    """The `used` ones of the levels that all the processors share."""
     first = cluster.servers[0]
-    wanted = first.levels, first.measured_levels, 1, 1
-    alike = all(
-        (kind.levels, kind.measured_levels, kind.cpus, kind.speed) == wanted for kind in cluster.servers
+    same_levels = all(
+        kind.levels == first.levels and kind.measured_levels == first.measured_levels
+        for kind in cluster.servers
     )
-    if not (first.has_levels and alike):
+    single_processors = all(kind.cpus == 1 and kind.speed == 1 for kind in cluster.servers)
+    if not (first.has_levels and same_levels and single_processors):
         raise InputError(
             "a DVS policy needs servers of one core and speed 1 that share their levels, as in the cluster 'dvs'"
         )
-    speeds, costs = (values[used].copy() for values in first.operating_points())
-    floors = dvs.least_energy(np.linspace(0, 1, 513), speeds, costs) * (1 - 1e-6)
-    return Levels(speeds, costs, floors)
+    all_speeds, all_costs = first.operating_points()
+    speeds = all_speeds[used].copy()
+    costs = all_costs[used].copy()
+    least = dvs.least_energy(np.linspace(0, 1, FLOOR_STEPS + 1), speeds, costs)
+    return Levels(speeds, costs, floors=least * (1 - 1e-6))  # low enough to stay floors after rounding
 
 
-def _jobs(tasks: pd.DataFrame) -> np.ndarray:
-    """Each task's job, numbered by first appearance. A task without one is a job of its own."""
-    job, own = pd.factorize(tasks["job"])[0] if "job" in tasks else -1, np.arange(len(tasks))
-    _, first, job = np.unique(np.where(job < 0, ~own, job), return_index=True, return_inverse=True)
-    submit, due, first = tasks["submit"].to_numpy(), tasks["deadline"].to_numpy(), first[job]
+def _jobs(tasks: pd.DataFrame, policy: Policy, levels: Levels, origin: float) -> engine.Jobs:
+    """The tasks job by job, in order of submission, with times counted from `origin`."""
+    job = _first_task_of_job(tasks)
+    _check_tasks(tasks, job)
+    submit = workload.column(tasks, "submit", np.nan)
+    work = workload.column(tasks, "duration", np.nan)
+    due = workload.column(tasks, "deadline", np.nan)
+    keys = (-work, job, submit) if policy.settings["longest_first"] else (job, submit)
+    order = np.lexsort(keys)  # by the last key first
+    firsts = np.flatnonzero(np.diff(job[order], prepend=-1))
+    return engine.Jobs(
+        number=order,
+        firsts=np.append(firsts, len(order)),
+        submit=submit[order] - origin,
+        work=work[order],
+        due=due[order] - origin,
+        per_work=policy.settings["work_value"] * levels.costs[-1],
+        per_job=policy.settings["job_value"] * levels.costs[-1],
+    )
+
+
+def _first_task_of_job(tasks: pd.DataFrame) -> np.ndarray:
+    """For each task, the row of its job's first task. A task without a job is a job of its own."""
+    rows = np.arange(len(tasks))
+    if "job" not in tasks:
+        return rows
+    codes, _ = pd.factorize(tasks["job"])
+    codes = np.where(codes < 0, -1 - rows, codes)  # each empty cell gets a code that no other task has
+    _, first_rows, job = np.unique(codes, return_index=True, return_inverse=True)
+    return first_rows[job]
+
+
+def _check_tasks(tasks: pd.DataFrame, first_of_job: np.ndarray) -> None:
+    submit = tasks["submit"].to_numpy()
+    due = tasks["deadline"].to_numpy()
+    differs = (submit != submit[first_of_job]) | (due != due[first_of_job])
     faults = {
         "must use one core": tasks["cores"].to_numpy() != 1,
         "has its deadline before its submission; a deadline is a time, not a duration": due < submit,
-        "differs from the rest of its job in submit or deadline": (submit != submit[first])
-        | (due != due[first]),
+        "differs from the rest of its job in submit or deadline": differs,
     }
     for fault, rows in faults.items():
         if rows.any():
             raise InputError(f"task {rows.argmax()} {fault}")
-    return first

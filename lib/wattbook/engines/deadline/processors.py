@@ -20,15 +20,43 @@ from wattbook import dvs
 from wattbook.core.hardware import Records, record_type
 from wattbook.jit import inlined
 
-ENTRY = record_type({"work": float, "due": float, "weight": float, "number": int})
-URGENT = 1e30  # the weight of a task that is given none that makes sense, as one that is overdue may be
+URGENT = 1e30  # stands in for a weight that is negative, infinite or NaN, as that of an overdue task may be
 LATE_S = 1e-6  # a task that would end this little after its deadline does so only by rounding
 
 
-class Levels(NamedTuple):
-    """The rising `speeds` that a policy may use, and each one's energy for a unit of work.
+class Task:
+    """A task on a processor. The class only describes: a policy gets NumPy records with these fields.
 
-    `floors` is the least such energy at mean speeds from 0 to 1 in equal steps.
+    Attributes
+    ----------
+    work
+        Its remaining execution time, in seconds at full speed.
+    due
+        Its deadline, in seconds from the first submission.
+    weight
+        The last answer of `share` for it.
+    number
+        Its row in the workload.
+    """
+
+    work: float
+    due: float
+    weight: float
+    number: int
+
+
+ENTRY = record_type(Task.__annotations__)
+
+
+class Levels(NamedTuple):
+    """The levels that a policy may use.
+
+    Attributes
+    ----------
+    speeds, costs
+        Each level's relative speed, from the lowest up, and its energy for a unit of work.
+    floors
+        The least energy for a unit of work by any mix of levels, at mean speeds from 0 to 1 in equal steps.
     """
 
     speeds: np.ndarray
@@ -50,7 +78,7 @@ class Pace(NamedTuple):
 
 @inlined
 def pace_of(speed: Callable, share: Callable, tasks: Records, now: float, levels: Levels) -> Pace:
-    """Ask the policy, and note each task's weight."""
+    """Ask the policy for the speed and for each task's weight, and work out when the next task finishes."""
     wanted = speed(tasks, now, levels.speeds)
     actual = max(wanted, levels.speeds[0]) if wanted < levels.speeds[-1] else levels.speeds[-1]
     weights = 0.0
@@ -91,7 +119,9 @@ def mix(speed: float, levels: Levels) -> tuple[int, float]:
     """The lowest level that reaches a speed, and the share of time spent on the level below to average it."""
     level = dvs.lowest_level(speed, levels.speeds)
     above = levels.speeds[level]
-    return level, (above - speed) / (above - levels.speeds[level - 1]) if speed < above else 0.0
+    if speed < above:
+        return level, (above - speed) / (above - levels.speeds[level - 1])
+    return level, 0.0
 
 
 @inlined
@@ -117,15 +147,15 @@ def insert(row: Records, size: int, work: float, due: float, number: int) -> int
 
 @inlined
 def energy_to_finish(speed: Callable, share: Callable, tasks: Records, now: float, levels: Levels) -> float:
-    """The energy that these tasks take if no others come. They are used up."""
+    """The energy that these tasks take if no others come. This works them off, so pass a copy."""
     energy = 0.0
     first = 0
     while first < len(tasks):
         left = tasks[first:]
         pace = pace_of(speed, share, left, now, levels)
         first += work_off(left, pace.work_per_weight)
-        level, below = mix(pace.speed, levels)
-        slow_work = below * pace.seconds * levels.speeds[level - 1]
+        level, share_below = mix(pace.speed, levels)
+        slow_work = share_below * pace.seconds * levels.speeds[level - 1]
         fast_work = pace.work_per_weight * pace.weights - slow_work
         energy += levels.costs[level] * fast_work + levels.costs[level - 1] * slow_work
         now += pace.seconds
@@ -135,4 +165,5 @@ def energy_to_finish(speed: Callable, share: Callable, tasks: Records, now: floa
 @inlined
 def least_energy(work: float, per_s: float, levels: Levels) -> float:
     """A floor under the energy for this work in 1 / `per_s` seconds."""
-    return work * levels.floors[int(min(work * per_s, 1.0) * (len(levels.floors) - 1))]
+    mean_speed = min(work * per_s, 1.0)
+    return work * levels.floors[int(mean_speed * (len(levels.floors) - 1))]

@@ -12,9 +12,9 @@ from wattbook import calling, inspecting, jit, progress, stopping
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster, remembered
 from wattbook.core.hardware import CORES, GPUS, RESOURCES, copy_of
-from wattbook.core.schedule import Schedule, outcome_table, table
+from wattbook.core.schedule import Schedule
 from wattbook.core.series import DAY
-from wattbook.engines import compiling
+from wattbook.engines import assembling, compiling
 from wattbook.engines.event import (
     asking,
     backfilling,
@@ -168,20 +168,17 @@ class Simulation:
             rows["gpus"] = self._held(GPUS, rows["task"])
         if len(books.speed):
             rows["speed"] = books.speed[:count]
-        start = self.fleet.state.origin
         stints = self.fleet.stints.view(np.ndarray)[: self.fleet.wakings[0]]
         states = {name: stints[name].copy() for name in STINT.names or ()}
-        outcomes = outcome_table(books.outcome, books.wait)
-        return Schedule(table(rows), table(states), outcomes, start, self.last_end(), self.usage)
+        return assembling.assemble(
+            self.tasks.submit, rows, states, books.outcome, books.wait, usage=self.usage
+        )
 
     def last_end(self) -> float:
         """When the tasks that have started so far, and all those of no duration, are over."""
         start = self.fleet.state.origin
         ends = self.books.end[: self.books.progress[0]["rows"]]
-        last = ends.max(initial=start)
-        if len(self.tasks.arrivals) < len(self.tasks.submit):  # those of no duration do not arrive
-            last = self.tasks.submit[self.tasks.duration == 0].max(initial=last)
-        return float(last)
+        return assembling.last_end(start, ends, self.tasks.submit, self.books.outcome)
 
     def _held(self, resource: int, task: np.ndarray) -> np.ndarray:
         """What each placement holds: its share of the request as it was given, and not as the engine rounded it."""

@@ -8,7 +8,7 @@ import pandas as pd
 from wattbook.core import placement, workload
 from wattbook.core.cluster import Cluster, remembered
 from wattbook.core.hardware import CORES, GPUS, RESOURCES
-from wattbook.core.schedule import stable_order
+from wattbook.core.ordering import stable_order
 from wattbook.core.workload import read_only, repeated
 from wattbook.engines.event.books import WITHOUT_GPUS, Tasks
 from wattbook.engines.event.engine import Plan
@@ -77,7 +77,7 @@ def only(tasks: Tasks, kept: np.ndarray) -> Tasks:
 def can_run(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
     """For each task, whether the servers of its partition could hold it if they were all empty."""
     nodes = workload.column(tasks, "nodes", 0)
-    partition, allowed = placement.partitions(tasks, cluster, refuses=False)
+    partition, allowed = placement.allowed_pools(tasks, cluster)
     return _parts(placement.requests(tasks, cluster), nodes, partition, allowed, cluster) > 0
 
 
