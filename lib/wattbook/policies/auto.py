@@ -19,15 +19,15 @@ from wattbook.engines.event.indexes import (
 from wattbook.engines.event.interface import State, efficient_first, estimate_error, fits
 from wattbook.jit import inlined, jitable
 
-MAX_ERROR = 0.25
-BATCH_S = 10.0
+MAX_ERROR = 0.25  # the default `max_error`
+BATCH_S = 10.0  # the default `batch_s`
 CANDIDATES = 16  # awake servers looked at, so that a choice costs the same in any cluster
 ROOMY = 0.75  # the free share of a server beside which no other is woken
-SHARERS = (
-    1 / 8
-)  # for each awake server, the share of one server's cores that the next tasks are expected to take
+# For each awake server, the share of one server's cores that the next tasks are expected to take.
+SHARERS = 1 / 8
 MARGIN_S = 60.0  # added to the cost of waking, so that none is woken to gain a few seconds
 ORDERING = 0.01  # the share of a batch's time in which its tasks are let go, one after the other
+TURNS = 1e4  # steps within that time: few enough that the seconds of a date can tell them apart
 
 
 @jitable
@@ -45,10 +45,13 @@ def auto(task: Record, servers: np.recarray, state: State, max_error: float = MA
     inefficiency = servers[best].inefficiency
     least = idle_cost(task, servers[best], state)
     s = best
+
+    # Try the next few awake servers that are as efficient.
     for _ in range(CANDIDATES):
         if least == 0:
             return best
-        s = search(AWAKE_BY_EFFICIENCY, place_after(AWAKE_BY_EFFICIENCY, s, state), task, servers, state)
+        place = place_after(AWAKE_BY_EFFICIENCY, s, state)
+        s = search(AWAKE_BY_EFFICIENCY, place, task, servers, state)
         if s == WAIT or servers[s].inefficiency > inefficiency:
             break
         cost = idle_cost(task, servers[s], state)
@@ -57,7 +60,9 @@ def auto(task: Record, servers: np.recarray, state: State, max_error: float = MA
             least = cost
 
     # Two more are worth a look: where the last long task went, and one that is nearly or wholly empty.
-    for s in (state.tally[0].extended, roomy_server(task, servers[best], servers, state)):
+    last_extended = state.tally[0].extended
+    roomy = roomy_server(task, servers[best], servers, state)
+    for s in (last_extended, roomy):
         if s != WAIT and fits(task, servers[s]) and servers[s].inefficiency <= inefficiency:
             cost = idle_cost(task, servers[s], state)
             if cost < least:
@@ -68,8 +73,11 @@ def auto(task: Record, servers: np.recarray, state: State, max_error: float = MA
 
 @inlined
 def idle_cost(task: Record, server: Record, state: State) -> float:
-    """The seconds for which the task would keep the server awake, over the share of it that could be used meanwhile."""
-    if server.planned:
+    """The added seconds for which the task would keep the server awake, divided by the share that others could use.
+
+    Waking a server counts as the seconds of idling that would take the same energy.
+    """
+    if server.planned:  # it stays awake whatever it runs
         return 0.0
     added_s = task.estimate / server.speed
     if not server.awake:
@@ -108,6 +116,5 @@ def in_batches(task: Record, state: State, batch_s: float = BATCH_S, max_error: 
         return task.now
     period_s = (1 - ORDERING) * batch_s
     batch_end = (np.floor((task.now - state.origin) / period_s) + 1) * period_s
-    # From 0 for the longest task to 1 for the shortest, in steps that the seconds of a date can tell apart.
-    turn = np.rint(1e4 / (1 + np.log1p(task.estimate))) / 1e4
+    turn = np.rint(TURNS / (1 + np.log1p(task.estimate))) / TURNS  # from 0 for the longest task to 1
     return state.origin + batch_end + turn * ORDERING * batch_s

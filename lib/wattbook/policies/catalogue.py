@@ -1,8 +1,8 @@
 """The built-in policies, a record each."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from wattbook.engines.event import interface
 from wattbook.engines.record import CLUSTER_KEYS, COLUMNS, SLEEP_KEYS, Policy
@@ -23,14 +23,25 @@ EVENT_HONOURS = frozenset(
 )
 SLOT_HONOURS = frozenset(["release", "use", "usage", "awake", "compiled", *SLEEP_KEYS]) - {"boot_s"}
 DEADLINE_HONOURS = frozenset(["awake", "compiled"])
+REPLAY_HONOURS = frozenset([*COLUMNS, *SLEEP_KEYS, "awake", "compiled"])
 ESTIMATE = frozenset(["estimate"])
-AUTO = {"max_error": auto.MAX_ERROR}
 WAKE = {"wake": eats.WAKE}
 SIX_HOURS = 21600.0
 
-EDF = {"room": deadlines.edf_room, "speed": deadlines.edf_speed, "share": deadlines.edf_share}
-PSHARE = {"room": deadlines.pshare_room, "speed": deadlines.pshare_speed, "share": deadlines.pshare_share}
-EVERY_LEVEL, TOP_LEVEL, BOTTOM_LEVEL = slice(None), slice(-1, None), slice(1)
+EDF: dict[str, Callable] = {
+    "room": deadlines.edf_room,
+    "speed": deadlines.edf_speed,
+    "share": deadlines.edf_share,
+}
+PSHARE: dict[str, Callable] = {
+    "room": deadlines.pshare_room,
+    "speed": deadlines.pshare_speed,
+    "share": deadlines.pshare_share,
+}
+# Which of the processors' levels, from the lowest up, a policy of the deadline engine may use.
+EVERY_LEVEL = slice(None)
+TOP_LEVEL = slice(-1, None)
+BOTTOM_LEVEL = slice(1)
 
 # The answers that can be added to any policy of the event engine by name, as in ``wb.policy("eats", how_many="pcpb")``.
 ANSWERS: dict[str, dict[str, Callable]] = {
@@ -40,17 +51,18 @@ ANSWERS: dict[str, dict[str, Callable]] = {
 }
 
 
-def _event(name: str, choose: Callable, **more: Any) -> Policy:
-    return Policy(name, "event", EVENT_HONOURS, {"choose": choose}, base=name, **more)
+def _event(name: str, choose: Callable) -> Policy:
+    """A policy of the event engine that has no settings and reads no estimates."""
+    return Policy(name, "event", EVENT_HONOURS, functions={"choose": choose})
 
 
-def _deadline(name: str, functions: dict[str, Any], used: slice, **settings: Any) -> Policy:
+def _deadline(name: str, functions: Mapping[str, Callable], used: slice, **settings: float) -> Policy:
+    """A policy of the deadline engine. Unless the settings say otherwise, it accepts every job that fits."""
     return Policy(
         name,
         "deadline",
         DEADLINE_HONOURS,
-        functions,
-        base=name,
+        functions=functions,
         rules={"levels": used},
         settings={"longest_first": False, "work_value": math.inf, "job_value": 0.0} | settings,
         needs=("deadline",),
@@ -58,15 +70,15 @@ def _deadline(name: str, functions: dict[str, Any], used: slice, **settings: Any
     )
 
 
-def _clairvoyant_of_wind(name: str, choose: Callable, order: Callable, **settings: Any) -> Policy:
+def _clairvoyant_of_wind(name: str, choose: Callable, order: Callable, **settings: float) -> Policy:
+    """A policy of the slot engine that knows its tasks and the wind in advance."""
     return Policy(
         name,
         "slot",
         SLOT_HONOURS,
-        {"choose": choose, "room": wind.unused_cores},
-        base=name,
+        functions={"choose": choose, "room": wind.unused_cores},
         rules={"order": order},
-        settings={"machine_w": None} | settings,
+        settings={"machine_w": None, **settings},
         needs=("latency",),
         sees=frozenset(["supply"]),
         foresees="each task's true use and duration, and three hours of wind",
@@ -74,16 +86,16 @@ def _clairvoyant_of_wind(name: str, choose: Callable, order: Callable, **setting
 
 
 def _predicting_wind(
-    name: str, choose: Callable, room: Callable, order: Callable, reads: list[str], **settings: Any
+    name: str, choose: Callable, room: Callable, reads: list[str], **settings: float
 ) -> Policy:
+    """A policy of the slot engine that goes by a forecast of the wind, and by the predictions that it `reads`."""
     return Policy(
         name,
         "slot",
         SLOT_HONOURS | {"forecast"},
-        {"choose": choose, "room": room},
-        base=name,
-        rules={"order": order},
-        settings={"machine_w": None} | settings,
+        functions={"choose": choose, "room": room},
+        rules={"order": wind.by_class},
+        settings={"machine_w": None, **settings},
         needs=("latency", *reads),
         reads=frozenset(reads),
         sees=frozenset(["supply"]),
@@ -91,30 +103,50 @@ def _predicting_wind(
 
 
 _RECORDS = [
-    _event("auto", auto.auto, settings=AUTO, reads=ESTIMATE),
+    Policy(
+        "auto",
+        "event",
+        EVENT_HONOURS,
+        functions={"choose": auto.auto},
+        settings={"max_error": auto.MAX_ERROR},
+        reads=ESTIMATE,
+    ),
     Policy(
         "auto-batch",
         "event",
         EVENT_HONOURS,
-        {"choose": auto.auto, "when": auto.in_batches},
-        base="auto-batch",
-        settings=AUTO | {"batch_s": auto.BATCH_S},
+        functions={"choose": auto.auto, "when": auto.in_batches},
+        settings={"max_error": auto.MAX_ERROR, "batch_s": auto.BATCH_S},
         reads=ESTIMATE,
     ),
     _event("first-fit", interface.first_fit),
     _event("best-fit", classic.best_fit),
     _event("round-robin", classic.round_robin),
     _event("efficient-first", interface.efficient_first),
-    _event("tech-1", eats.tech_1, settings={"wake": "random"}, choices=WAKE),
-    _event(
+    Policy(
+        "tech-1",
+        "event",
+        EVENT_HONOURS,
+        functions={"choose": eats.tech_1},
+        settings={"wake": "random"},
+        choices=WAKE,
+    ),
+    Policy(
         "tech-2",
-        eats.tech_2,
+        "event",
+        EVENT_HONOURS,
+        functions={"choose": eats.tech_2},
         settings={"wake": "random", "slot_s": 60.0, "spread": False},
         choices=WAKE,
         reads=ESTIMATE,
     ),
-    _event(
-        "eats", eats.eats, settings={"slot_s": 60.0, "classify": True, "look_ahead": True}, reads=ESTIMATE
+    Policy(
+        "eats",
+        "event",
+        EVENT_HONOURS,
+        functions={"choose": eats.eats},
+        settings={"slot_s": 60.0, "classify": True, "look_ahead": True},
+        reads=ESTIMATE,
     ),
     _event("pcpb", pcpb.pcpb),
     _deadline("edf-dvs", EDF, EVERY_LEVEL),
@@ -131,14 +163,13 @@ _RECORDS = [
         work_value=0.47,
         job_value=0.4,
     ),
-    Policy("as-it-ran", "replay", frozenset([*COLUMNS, *SLEEP_KEYS, "awake", "compiled"]), base="as-it-ran"),
-    Policy("original", "slot", SLOT_HONOURS, base="original", needs=("machine",)),
+    Policy("as-it-ran", "replay", REPLAY_HONOURS),
+    Policy("original", "slot", SLOT_HONOURS, needs=("machine",)),
     Policy(
         "cb",
         "slot",
         SLOT_HONOURS,
-        {"choose": wind.cb, "room": wind.unused_cores},
-        base="cb",
+        functions={"choose": wind.cb, "room": wind.unused_cores},
         rules={"order": wind.by_class},
         foresees="each task's true use and duration",
     ),
@@ -148,8 +179,7 @@ _RECORDS = [
         "n-cp-a",
         wind.n_cp_a,
         wind.room_within_buffer,
-        wind.by_class,
-        ["estimate", "use_estimate"],
+        reads=["estimate", "use_estimate"],
         max_delay_s=math.inf,
         buffer=0.8,
         hold_low=True,
@@ -159,9 +189,8 @@ _RECORDS = [
         "follow-wind",
         wind.follow_wind,
         wind.room_below_fill,
-        wind.by_class,
-        ["use_estimate"],
+        reads=["use_estimate"],
         max_delay_s=SIX_HOURS,
     ),
 ]
-POLICIES = {record.name: record for record in _RECORDS}
+POLICIES = {record.name: replace(record, base=record.name) for record in _RECORDS}

@@ -3,7 +3,12 @@
 Each plans a task's start for when its energy is expected to cost the least, among the times at which the cluster has
 room, and plans again as that time comes nearer. Only tasks of `latency` class 0 are held, which is all of them where
 the workload has no such column.
+
+The three differ only in what a kWh from the grid costs: its carbon, its price, or simply one kWh. That cost is the
+function ``per_kwh(signal, start, end)``.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -33,52 +38,64 @@ FULL_DOUBT_S = 6 * HOUR  # from this far ahead, it may be off by all of it
 @inlined
 def for_carbon(task: Record, state: State) -> float:
     """Hold a task until the start with the least expected carbon from the grid."""
-    return best_start(task, state, state.carbon, True)
+    return best_start(task, state, state.carbon, expected)
 
 
 @inlined
 def for_price(task: Record, state: State) -> float:
     """Hold a task until the start with the least expected cost."""
-    return best_start(task, state, state.price, True)
+    return best_start(task, state, state.price, expected)
 
 
 @inlined
 def for_supply(task: Record, state: State) -> float:
     """Hold a task until the start with the least expected energy from the grid."""
-    return best_start(task, state, state.supply, False)
+    return best_start(task, state, state.supply, one_kwh)
 
 
 BY_SERIES = {"carbon": for_carbon, "price": for_price, "supply": for_supply}  # in order of preference
 
 
 @inlined
-def best_start(task: Record, state: State, signal: Records, is_rate: bool) -> float:
-    """Plan a task's start, and return when to think again. `is_rate` says that the signal weighs each kWh."""
+def one_kwh(signal: Records, start: float, end: float) -> float:
+    """The cost of a kWh where only energy counts."""
+    return 1.0
+
+
+@inlined
+def best_start(task: Record, state: State, signal: Records, per_kwh: Callable) -> float:
+    """Plan a task's start. Return now, or else a time about halfway to that start, at which to plan again."""
     if task.latency != 0:
         return task.now
-    rate = expected(signal, task.now, task.now + run_time(task))
-    trivial = WORTHWHILE * (abs(rate) if is_rate else 1.0)
-    slack_s = last_start(task, state, signal) - task.now
-    if slack_s <= 0:
-        return task.now
-
     # Starts are counted from the task's own arrival, so that tasks which came one by one also start one by one.
     stride_s = HOUR if run_time(task) < HOUR / 2 else HOUR / 2
-    at_once = cost_of(task, state, signal, is_rate, task.now)
+    delay_s = best_delay(task, state, signal, per_kwh, stride_s)
+    if delay_s == 0:
+        return task.now
+    task.planned_start = task.now + delay_s
+    halfway_s = stride_s * np.ceil(delay_s / 2 / stride_s)
+    return task.now + min(halfway_s, delay_s)
+
+
+@inlined
+def best_delay(task: Record, state: State, signal: Records, per_kwh: Callable, stride_s: float) -> float:
+    """The delay, in steps of `stride_s`, to the cheapest start with room. It is 0 if waiting makes little difference."""
+    at_once = cost_of(task, state, signal, per_kwh, task.now)
+    slack_s = last_start(task, state, signal) - task.now
+    if slack_s <= 0:
+        return 0.0
+    trivial = WORTHWHILE * abs(per_kwh(signal, task.now, task.now + run_time(task)))
     least = at_once if has_room(task, state, task.now) else np.inf
     best_delay_s = 0.0
     for trial in range(1, int(np.ceil(slack_s / stride_s)) + 1):
         delay_s = min(trial * stride_s, slack_s)
-        cost = cost_of(task, state, signal, is_rate, task.now + delay_s)
+        cost = cost_of(task, state, signal, per_kwh, task.now + delay_s)
         if cost < least - trivial and has_room(task, state, task.now + delay_s):
             best_delay_s = delay_s
             least = cost
-    if not abs(least - at_once) > trivial:  # waiting for room alone is left to the queue
-        return task.now
-
-    task.planned_start = task.now + best_delay_s
-    halfway_s = stride_s * np.ceil(best_delay_s / 2 / stride_s)
-    return task.now + min(halfway_s, best_delay_s)
+    if abs(least - at_once) > trivial:
+        return best_delay_s
+    return 0.0  # waiting for room alone is left to the queue
 
 
 @inlined
@@ -89,14 +106,15 @@ def last_start(task: Record, state: State, signal: Records) -> float:
         last = min(last, state.supply[-1].end - run_time(task))
     utilisation = min(booked_share(task, state, task.now, last), 1.0)
     margin_s = utilisation * min(MARGIN * (task.latest - task.submit), MAX_MARGIN_S)
-    return min(last, task.latest - 60 * max(np.round(margin_s / 60), 0))
+    margin_min = max(np.round(margin_s / 60), 0)
+    return min(last, task.latest - 60 * margin_min)
 
 
 @inlined
-def cost_of(task: Record, state: State, signal: Records, is_rate: bool, start: float) -> float:
+def cost_of(task: Record, state: State, signal: Records, per_kwh: Callable, start: float) -> float:
     """The carbon, money or grid energy that is expected for each kWh of a run from this start."""
     run_s = run_time(task)
-    if not len(state.supply):
+    if not len(state.supply):  # then all of it comes from the grid
         return expected(signal, start, start + run_s)
     # One hour's surplus does not make up for another's lack.
     pieces = int(min(run_s, LOOK_AHEAD_S) / HOUR) + 1
@@ -104,8 +122,7 @@ def cost_of(task: Record, state: State, signal: Records, is_rate: bool, start: f
     for piece in range(pieces):
         begin = start + run_s * piece / pieces
         end = begin + run_s / pieces
-        rate = expected(signal, begin, end) if is_rate else 1.0
-        total += rate * grid_share(task, state, begin, end)
+        total += per_kwh(signal, begin, end) * grid_share(task, state, begin, end)
     return total / pieces
 
 
@@ -119,7 +136,8 @@ def grid_share(task: Record, state: State, start: float, end: float) -> float:
     supply_w = expected(state.supply, start, end)
     if not (supply_w > 0 and with_w > without_w):
         return 1.0
-    # Doubt makes it worth waiting through a lull, and not worth passing over a surplus. A steady supply has none.
+    # The forecast's likely error grows with the time ahead, and a steady supply has none. Allowing for it makes a lull
+    # worth waiting through, and a present surplus better than a forecast one.
     ahead = min(((start + end) / 2 - task.now) / FULL_DOUBT_S, 1.0)
     swing_w = 3 * spread(state.supply)
     doubt_w = (FIRST_DOUBT + (1 - FIRST_DOUBT) * ahead) * (swing_w if swing_w < supply_w else supply_w)
@@ -129,5 +147,5 @@ def grid_share(task: Record, state: State, start: float, end: float) -> float:
 
 @inlined
 def _shortfall_w(lack_w: float, doubt_w: float) -> float:
-    """The mean of ``max(lack_w + error, 0)``, for an error of Student's t with two degrees of freedom."""
+    """The mean of ``max(lack_w + error, 0)``, where the error has Student's t distribution with two degrees of freedom."""
     return (lack_w + np.sqrt(lack_w**2 + doubt_w**2)) / 2

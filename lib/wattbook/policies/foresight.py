@@ -1,5 +1,6 @@
 """Whether a run reads the future, and so is clairvoyant."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from wattbook.core.site import Surroundings
 from wattbook.engines.record import Policy, is_the_truth
 from wattbook.policies import deferral
 
+TRUE_DURATIONS = "true durations, since estimates are missing or exact"
+
 
 def foresight_of(
     chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any], given: dict[str, pd.Series]
@@ -19,12 +22,10 @@ def foresight_of(
     if chosen.foresees:
         return chosen.foresees
     reads = set(chosen.reads)
-    if options.get("queue") == "easy":
-        reads.add("estimate")
-    if _holding_reads_estimates(chosen, tasks, options):
+    if options.get("queue") == "easy" or _holding_reads_estimates(chosen, tasks, options):
         reads.add("estimate")
     if "estimate" in reads and is_the_truth(tasks, "estimate"):
-        return "true durations, since estimates are missing or exact"
+        return TRUE_DURATIONS
     if "use_estimate" in reads and is_the_truth(tasks, "use_estimate"):
         return "each task's true use, since its estimates are exact"
     users = chosen.users_functions()
@@ -33,7 +34,7 @@ def foresight_of(
     for name, truth in given.items():
         if name in options.get("forecast", {}) and _is_made_from(options["forecast"][name], truth):
             return f"a forecast that is made from the true {name}"
-        if users and truth.nunique() > 1 and inspecting.holds(users, truth.to_numpy()):
+        if users and _holds_series(users, truth):
             return f"a copy of the true {name}"
     return ""
 
@@ -50,20 +51,30 @@ def of_battery(around: Surroundings) -> str:
     return _copied_series(around.battery.dispatch, around.series)
 
 
-def of_route(route: Any, tasks: pd.DataFrame, given: list[dict[str, pd.Series]]) -> str:
+def of_route(route: Callable | int, tasks: pd.DataFrame, given: list[dict[str, pd.Series]]) -> str:
     """What the routing reads of the future, in words. Empty if nothing."""
     reads_estimates = inspecting.fields_read(route) & {"estimate", "busy_cores", "busy_gpus", "tasks"}
     if reads_estimates and is_the_truth(tasks, "estimate"):
-        return "true durations, since estimates are missing or exact"
-    return next(filter(None, (_copied_series(route, own) for own in given)), "")
+        return TRUE_DURATIONS
+    for of_site in given:
+        copied = _copied_series(route, of_site)
+        if copied:
+            return copied
+    return ""
 
 
-def _copied_series(function: Any, given: dict[str, pd.Series]) -> str:
+def _copied_series(function: object, given: dict[str, pd.Series]) -> str:
+    """The series of which a user's function holds a copy, in words. Empty if none, or if it is not a user's function."""
     if callable(function) and not inspecting.is_built_in(function):
         for name, truth in given.items():
-            if truth.nunique() > 1 and inspecting.holds(function, truth.to_numpy()):
+            if _holds_series([function], truth):
                 return f"a copy of the true {name}"
     return ""
+
+
+def _holds_series(functions: list[Callable], truth: pd.Series) -> bool:
+    """Whether the functions can reach a copy of a series. A constant one tells nothing of the future."""
+    return truth.nunique() > 1 and inspecting.holds(functions, truth.to_numpy())
 
 
 def _holding_reads_estimates(chosen: Policy, tasks: pd.DataFrame, options: dict[str, Any]) -> bool:
@@ -88,6 +99,7 @@ def _is_made_from(forecast: pd.Series | pd.DataFrame, truth: pd.Series) -> bool:
         return True
     if isinstance(forecast, pd.DataFrame):
         return False
-    (times, predicted), (true_times, actual) = series.steps(forecast), series.steps(truth)
-    _, ours, theirs = np.intersect1d(times[:-1], true_times[:-1], return_indices=True)
-    return len(ours) > 1 and np.array_equal(predicted[ours], actual[theirs], equal_nan=True)
+    times, predicted = series.steps(forecast)
+    true_times, actual = series.steps(truth)
+    shared, in_forecast, in_truth = np.intersect1d(times[:-1], true_times[:-1], return_indices=True)
+    return len(shared) > 1 and np.array_equal(predicted[in_forecast], actual[in_truth], equal_nan=True)

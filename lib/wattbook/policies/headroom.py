@@ -13,9 +13,9 @@ LEVEL_WEIGHT = 0.4
 TREND_WEIGHT = 0.1
 ERROR_WEIGHT = 0.01
 LEVEL_LAG = (1 - LEVEL_WEIGHT) / LEVEL_WEIGHT  # the steps by which the level trails a steady rise
-# What is left a minute later of the last answer's surplus, and at least of that answer itself. The first rides out
-# noise, and the second an outage, after which traffic returns at once.
+# The share of the last answer's surplus that is kept a minute later. This rides out noise.
 KEPT_SURPLUS = 0.8
+# The least share of the last answer that is kept then. This rides out an outage, after which traffic returns at once.
 KEPT_SHARE = 0.97
 # The places in `memory`. From FORECASTS on, it holds the forecasts whose steps are still to come.
 STEPS, LEVEL, TREND, ERROR, KEPT, FORECASTS = range(6)
@@ -47,18 +47,21 @@ def load_to_keep(load: float, memory: np.ndarray, ahead: int, safety: float, ste
     if step == 0:
         memory[LEVEL] = load
 
+    # Score the forecast that was made for this step.
     due = FORECASTS + step % ahead
     if step >= ahead:
         larger = max(load, memory[due])
         error = abs(load - memory[due]) / larger if larger > 0 else 0.0
         memory[ERROR] += ERROR_WEIGHT * (error - memory[ERROR])
 
+    # Smooth the level and the trend, and forecast from them.
     change = LEVEL_WEIGHT * (load - memory[LEVEL])
     memory[LEVEL] += change
     memory[TREND] += TREND_WEIGHT * (change - memory[TREND])
     forecast = memory[LEVEL] + (ahead + LEVEL_LAG) * max(memory[TREND], 0.0)
     memory[due] = forecast
 
+    # Add the margin, and let the answer fall only gradually.
     wanted = forecast * (1 + safety * memory[ERROR])
     surplus = max(memory[KEPT] - wanted, 0.0)
     memory[KEPT] = max(wanted + surplus * KEPT_SURPLUS**step_min, memory[KEPT] * KEPT_SHARE**step_min)

@@ -14,7 +14,7 @@ SHORTFALLS = ERRORS + MAX_HISTORY
 # Where `autoscale` keeps its own. From MEMORY on they belong to `load_to_keep`, with room for MAX_AHEAD steps.
 TICKS_PER_STEP, AHEAD, PLANNED_CORES, MET_CAP, MEMORY = range(5)
 MAX_AHEAD = 50
-GROWTH_UNDER_CAP = 1.05  # a tick, since servers that stand idle would take the power that tasks wait for
+GROWTH_UNDER_CAP = 1.05  # per tick, since idle servers would take the power that tasks wait for
 
 
 @inlined
@@ -27,6 +27,7 @@ def remember(recent: np.ndarray, value: float) -> None:
 
 @inlined
 def mean(values: np.ndarray) -> float:
+    """The mean, summed in order, so that compiled code and plain Python round alike."""
     total = 0.0
     for value in values:
         total += value
@@ -35,9 +36,9 @@ def mean(values: np.ndarray) -> float:
 
 @inlined
 def update_correction(errors: np.ndarray, shortfalls: np.ndarray, error: float, missed: float) -> float:
-    """Eq. 13 of Globa et al. (2019): note the latest error, and by how much the load was above the forecast.
+    """Eq. 13 of Globa et al. (2019): what to add to the statistical forecast, which is the mean of the recent errors.
 
-    Returns what to add to the forecast that was made in advance, which is the mean of the errors.
+    It first notes the latest `error`. For Eq. 12 it also notes the shortfall, which is `missed` if that is above zero.
     """
     remember(errors, error)
     remember(shortfalls, max(missed, 0.0))
@@ -46,13 +47,16 @@ def update_correction(errors: np.ndarray, shortfalls: np.ndarray, error: float, 
 
 @inlined
 def monitoring_interval(interval: float, gain: float, shortfall: float) -> float:
-    """Eq. 12: look again sooner after the load was above the forecast."""
+    """Eq. 12, W = I·(1 - K·shortfall): look again sooner after the load was above the forecast."""
     return interval * (1 - gain * shortfall)
 
 
 @inlined
 def fewest_for_loss(load: float, loss: float) -> int:
-    """Eqs. 10-11 with no waiting room: the fewest servers that lose at most this share, by Erlang's recursion."""
+    """Eqs. 10-11 with no waiting room: the fewest servers that lose at most this share of a load in erlangs.
+
+    The loss with n servers is Erlang's B(n) = load·B(n - 1) / (n + load·B(n - 1)), from B(0) = 1.
+    """
     count = 1
     lost = load / (1 + load)
     while lost > loss:
@@ -76,6 +80,7 @@ def offered_cores(tick: Record) -> float:
 
 @inlined
 def longest_boot_s(servers: np.recarray) -> float:
+    """The longest that any server takes to boot."""
     longest = 0.0
     for server in servers:
         longest = max(longest, server.boot_s)
@@ -91,7 +96,8 @@ def enough_for(cores: float, tick: Record, servers: np.recarray, state: State) -
     if tick.capped:
         return tick.wanted
     count = max(servers_for(cores, servers, state), 1)
-    is_stuck = tick.waiting > 0 or 0 < tick.arrivals == tick.rejected
+    all_rejected = tick.arrivals > 0 and tick.rejected == tick.arrivals
+    is_stuck = tick.waiting > 0 or all_rejected
     return max(count, tick.wanted + 1) if is_stuck else count
 
 
@@ -128,15 +134,20 @@ def by_loss(
     notes[LOAD_COUNT] += 1
     if tick.arrivals:
         notes[JOB_CORES] = tick.arrived_cores / tick.arrivals
-    if tick.number >= notes[NEXT_LOOK]:
+
+    if tick.number >= notes[NEXT_LOOK]:  # a monitoring interval is over
         observed = notes[LOAD_SUM] / notes[LOAD_COUNT]
         errors = notes[ERRORS : ERRORS + int(history)]
         shortfalls = notes[SHORTFALLS : SHORTFALLS + int(history)]
-        notes[FORECAST] = update_correction(errors, shortfalls, observed, observed - notes[FORECAST])
-        notes[NEXT_LOOK] = tick.number + np.rint(monitoring_interval(interval, gain, mean(shortfalls)))
-        notes[LOAD_SUM] = notes[LOAD_COUNT] = 0.0
+        missed = observed - notes[FORECAST]
+        notes[FORECAST] = update_correction(errors, shortfalls, observed, missed)  # Eq. 13
+        ticks = monitoring_interval(interval, gain, mean(shortfalls))  # Eq. 12
+        notes[NEXT_LOOK] = tick.number + np.rint(ticks)
+        notes[LOAD_SUM] = 0.0
+        notes[LOAD_COUNT] = 0.0
+
     job_cores = notes[JOB_CORES] or 1.0
-    places = fewest_for_loss(notes[FORECAST] / job_cores, loss)
+    places = fewest_for_loss(notes[FORECAST] / job_cores, loss)  # Eqs. 10-11
     return enough_for(places * job_cores, tick, servers, state)
 
 
@@ -167,10 +178,19 @@ def autoscale(tick: Record, servers: np.recarray, state: State, safety: float = 
         notes[PLANNED_CORES] = load_to_keep(load, notes[MEMORY:], int(notes[AHEAD]), safety, step_min)
     cores = max(notes[PLANNED_CORES], tick.busy_cores) + tick.waiting_cores
     count = enough_for(cores, tick, servers, state)
+    return allowing_for_cap(count, tick, servers, state)
+
+
+@inlined
+def allowing_for_cap(count: int, tick: Record, servers: np.recarray, state: State) -> int:
+    """Lower a count of `autoscale` while tasks wait for the power cap, and until there are enough servers again."""
+    notes = tick.notes
     if tick.capped:
         notes[MET_CAP] = True
         in_use = max(servers_for(tick.busy_cores, servers, state), 1)
         return min(count, (in_use + count) // 2)
     if not tick.waiting and count <= tick.wanted:
         notes[MET_CAP] = False
-    return min(count, int(GROWTH_UNDER_CAP * tick.wanted) + 1) if notes[MET_CAP] else count
+    if notes[MET_CAP]:
+        return min(count, int(GROWTH_UNDER_CAP * tick.wanted) + 1)
+    return count

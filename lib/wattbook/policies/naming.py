@@ -29,7 +29,7 @@ PolicyLike = str | Callable | Policy
 
 
 def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
-    """A policy, optionally with other functions, other settings or another name.
+    """Make a policy from a built-in or from your own function, with other functions, other settings or another name.
 
     Parameters
     ----------
@@ -37,25 +37,50 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
         A built-in's name, a function ``choose(task, servers, state)``, ``"FILE.py:FUNCTION"``, or a policy.
     name
         What results call it. By default the name shows what was changed.
-    when
-        ``when(task, state)`` returns a time, and up to ``task.now`` means now. The task waits outside the queue and is
-        asked about again at that time, up to ``task.latest``. Built in: ``"supply"``, ``"carbon"``, ``"price"``
-        and ``"batch"``.
-    how_fast
-        ``how_fast(task, server, state)`` returns a share of the server's top speed. It is raised to the next of the
-        server's levels, for the task's whole run. Built in: ``"deadline"``.
-    how_many
-        ``how_many(tick, servers, state)`` returns how many servers to keep awake, and is asked every `control_s`
-        seconds, by default 60. Built in: ``"pcpb"`` and ``"autoscale"``.
-    choose, room, speed, share
-        Functions in place of a built-in's own, which `wb.source` shows.
-    settings
-        Numbers, by name. A function takes them as further parameters, as in
-        ``def fullest(task, servers, state, below=4)``.
+    **settings
+        Functions that answer the questions below, and the values of settings. A function takes its settings as further
+        parameters, as in ``def fullest(task, servers, state, below=4)``. They are numbers, though a few of the
+        built-ins' are words.
 
-    See Also
+    Returns
+    -------
+    Policy
+        A new policy, to give to `wb.simulate` or `wb.compare`. The `source` is not changed.
+
+    Raises
+    ------
+    InputError
+        If a name or a setting is unknown, or the policy's engine does not ask such a question.
+    PolicyError
+        If a function does not take its question's arguments.
+
+    Notes
+    -----
+    A policy of the event engine may answer three questions besides `choose`. Give each as a function, as
+    ``"FILE.py:FUNCTION"`` or by a built-in answer's name. None takes an answer away.
+
+    ``when(task, state)``
+        Returns a time in seconds, and up to ``task.now`` means now. The task waits outside the queue and is asked about
+        again at that time, up to ``task.latest``. Built in: ``"supply"``, ``"carbon"``, ``"price"`` and ``"batch"``.
+    ``how_fast(task, server, state)``
+        Returns a share of the server's top speed. It is raised to the next of the server's levels, for the task's whole
+        run. Built in: ``"deadline"`` and ``"level"``.
+    ``how_many(tick, servers, state)``
+        Returns how many servers to keep awake. It is asked every `control_s` seconds, which is a setting and by default
+        60. Built in: ``"pcpb"`` and ``"autoscale"``.
+
+    `wb.Task`, `wb.Server`, `wb.Tick` and `wb.State` describe what these functions see. The keywords `choose`, `room`,
+    `speed` and `share` replace a built-in's own functions, which `wb.source` shows.
+
+    Examples
     --------
-    wb.Task, wb.Server, wb.Tick, wb.State : what the functions see, field by field.
+    >>> import wattbook as wb
+    >>> wb.policy("tech-1", wake="table")
+    <policy tech-1 (wake=table)>
+    >>> def after_a_minute(task, state, delay_s=60):
+    ...     return task.submit + delay_s
+    >>> wb.policy("first-fit", when=after_a_minute, delay_s=90).settings
+    {'delay_s': 90}
     """
     record = _record(source)
     has_own_name = record.name != _describe(record)
@@ -71,6 +96,7 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
 
 
 def _record(source: PolicyLike) -> Policy:
+    """The policy that a `source` stands for, before any changes."""
     if isinstance(source, Policy):
         return source
     if isinstance(source, str) and ".py" in source:
@@ -78,32 +104,34 @@ def _record(source: PolicyLike) -> Policy:
     if callable(source):
         choose = inspecting.plain(source)
         ours = next((record for record in POLICIES.values() if record.choose is choose), None)
-        blank = Policy("", "event", EVENT_HONOURS)
-        return replace(ours or _with_functions(blank, {"choose": choose}), name=_name_of(choose))
+        record = ours or _with_functions(Policy("", "event", EVENT_HONOURS), {"choose": choose})
+        return replace(record, name=_name_of(choose))
     key = str(source).lower().replace("_", "-")
     if key not in POLICIES:
         raise unknown("policy", source, POLICIES)
     return POLICIES[key]
 
 
-def _is_answer(record: Policy, key: str, value: Any) -> bool:
+def _is_answer(record: Policy, key: str, value: object) -> bool:
     """Whether a keyword gives a function. A user's setting may have a question's name, but is then a number."""
     is_question = key in QUESTIONS["event"] or key in QUESTIONS[record.engine]
     return callable(value) or (is_question and not isinstance(value, NUMBER))
 
 
-def _function(record: Policy, question: str, given: Any) -> Callable:
+def _function(record: Policy, question: str, given: object) -> Callable:
     """The function that a user gave for a question, as itself, in a file or by a built-in's name."""
     asked = QUESTIONS[record.engine]
-    if question not in asked or (record.base and not record.functions):
+    decides_nothing = bool(record.base) and not record.functions  # it replays a log
+    if question not in asked or decides_nothing:
         takes = ", ".join(asked) if record.functions else "none"
         raise InputError(f"{record.name} cannot honour a function {question}; it takes {takes}")
     if isinstance(given, str) and ".py" in given:
         given = load(given)
     if not callable(given):
-        if not isinstance(given, str) or given.lower() not in ANSWERS.get(question, {}):
-            raise unknown(f"answer to {question}:", given, [*ANSWERS.get(question, {}), "FILE.py:FUNCTION"])
-        return ANSWERS[question][given.lower()]
+        built_in = ANSWERS.get(question, {})
+        if not isinstance(given, str) or given.lower() not in built_in:
+            raise unknown(f"answer to {question}:", given, [*built_in, "FILE.py:FUNCTION"])
+        return built_in[given.lower()]
     function = inspecting.plain(given)
     try:
         inspect.signature(function).bind_partial(*asked[question])
@@ -147,9 +175,11 @@ def _settings_after(before: Policy, after: Policy, also_set: Container[str]) -> 
             settings[name] = before.settings[name]
         elif isinstance(default, NUMBER):
             number = _checked(name, default, before.name)
+            # Where a setting is a word, a function's default is that word's position.
             words: dict[float, str] = dict(enumerate(before.choices.get(name, [])))
             value = words.get(number, number)
-            if settings.setdefault(name, value) != value and name not in also_set:
+            settings.setdefault(name, value)
+            if settings[name] != value and name not in also_set:
                 raise PolicyError(
                     f"two functions of the policy share the setting {name}, with the defaults {settings[name]} "
                     f"and {value}; rename one, or give wb.policy a {name} for both"
@@ -163,15 +193,14 @@ def _with_knowledge(record: Policy) -> Policy:
         return record
     deferring = {name for name, when in deferral.BY_SERIES.items() if record.functions.get("when") is when}
     # What a built-in deferral reads depends on the tasks, and is judged with them.
-    others = [
-        function for question, function in record.functions.items() if not (deferring and question == "when")
-    ]
-    fields = inspecting.fields_read(others)
+    inspected = dict(record.functions)
+    if deferring:
+        del inspected["when"]
+    fields = inspecting.fields_read(list(inspected.values()))
     reads = ESTIMATE if fields & FROM_ESTIMATES[record.engine] else frozenset()
     if record.engine == "slot":
-        return replace(
-            record, reads=record.reads | reads, needs=tuple(dict.fromkeys([*record.needs, *reads]))
-        )
+        needs = tuple(dict.fromkeys([*record.needs, *reads]))
+        return replace(record, reads=record.reads | reads, needs=needs)
     seen = fields.intersection(series.SIGNALS)
     if deferring:
         seen |= deferring | {"supply"}  # a deferral by carbon or price counts only what the grid gives
@@ -180,6 +209,7 @@ def _with_knowledge(record: Policy) -> Policy:
 
 
 def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
+    """The record with these values for its settings. None means a built-in's default."""
     known = record.setting_names()
     takes_any_name = "settings" in inspecting.fields_read(record.users_functions())  # as ``state.settings``
     if takes_any_name:
@@ -206,13 +236,14 @@ def _with_settings(record: Policy, given: dict[str, Any]) -> Policy:
     return replace(record, settings=settings)
 
 
-def _checked(setting: str, value: Any, owner: str) -> float:
+def _checked(setting: str, value: object, owner: str) -> float:
+    """A setting's value as a plain Python number."""
     if not isinstance(value, NUMBER) or np.isnan(float(value)):
         raise InputError(f"the setting {setting} of {owner} must be a number, not {value!r:.40}")
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _name_of(function: Any) -> str:
+def _name_of(function: object) -> str:
     return getattr(function, "__name__", "policy")
 
 

@@ -16,54 +16,78 @@ from wattbook.engines.event.interface import (
 from wattbook.engines.event.sorting import OF_GROUP, first_beyond
 from wattbook.jit import inlined, inlined_array, jitable
 
+FEW = 32  # up to this many servers, counting their places is quicker than sorting them
+
 
 @jitable
 def pcpb(task: Record, servers: np.recarray, state: State) -> int:
-    """Among the servers with room, the best sum of places by added power (Eq. 3) and by flops.
+    """PCPB (section 4.2, Figure 5): of the servers with room, the one with the highest mark.
 
-    Equal values share a place. Equal marks go to the least added power.
+    The servers are listed twice, from worst to best: by the power that the task would add (Eq. 3), and by flops.
+    A server's mark is the sum of its two places. Equal values share a place, and equal marks go to the least added power.
     """
-    best = first_in_both(task, servers, state)
-    if best != WAIT:
-        return best
-    numbers, copies = candidates(task, servers, state)
+    winner = first_in_both(task, servers, state)  # a shortcut, which changes no choice
+    if winner != WAIT:
+        return winner
+
+    numbers, copies = candidates(task, servers, state)  # step 2
+    if len(numbers) == 0:
+        return WAIT
     table = np.zeros((3, len(numbers)))
     microwatts = table[0]
     slowness = table[1]
     marks = table[2]
     for i, s in enumerate(numbers):
-        microwatts[i] = added_microwatts(task, servers[s], state)
-        slowness[i] = -servers[s].cores * servers[s].speed
+        microwatts[i] = added_microwatts(task, servers[s], state)  # step 3
+        slowness[i] = -flops(servers[s])
     add_places(microwatts, copies, marks)
     add_places(slowness, copies, marks)
+
     best = 0
     for i in range(len(numbers)):
         if (-marks[i], microwatts[i], numbers[i]) < (-marks[best], microwatts[best], numbers[best]):
             best = i
-    return numbers[best] if len(numbers) else WAIT
+    return numbers[best]
+
+
+@inlined
+def flops(server: Record) -> float:
+    """A server's performance, in cores at speed 1. Only the order of these values matters."""
+    return server.cores * server.speed
 
 
 @inlined
 def added_microwatts(task: Record, server: Record, state: State) -> float:
-    """Eq. 3 as a whole number, so that rounding error breaks no tie."""
+    """ΔP of Eq. 3, the power that the task would add. It is a whole number, so that rounding error breaks no tie."""
     return np.rint(1e6 * added_w(task, server, state))
 
 
 @jitable
 def first_in_both(task: Record, servers: np.recarray, state: State) -> int:
     """The server that adds the least power and also has the most flops, and so needs no marks. `WAIT` if none does."""
-    best = (np.inf, 0.0, WAIT)
+    best = WAIT
+    least_added = np.inf
+    best_flops = 0.0
     most_flops = 0.0
     for g, group in enumerate(state.groups):
-        asleep = first_spare(group, task, servers, state) if can_wake(group, task, servers) else WAIT
+        asleep = sleeper_of(group, task, servers, state)
         for s in (least_added_in(g, task, servers, state), asleep):
-            if s != WAIT:
-                flops = servers[s].cores * servers[s].speed
-                most_flops = max(most_flops, flops)
-                places = (added_microwatts(task, servers[s], state), -flops, s)
-                if places < best:
-                    best = places
-    return best[2] if -best[1] == most_flops else WAIT
+            if s == WAIT:
+                continue
+            added = added_microwatts(task, servers[s], state)
+            own_flops = flops(servers[s])
+            most_flops = max(most_flops, own_flops)
+            if (added, -own_flops, s) < (least_added, -best_flops, best):
+                best = s
+                least_added = added
+                best_flops = own_flops
+    return best if best_flops == most_flops else WAIT
+
+
+@inlined
+def sleeper_of(group: Record, task: Record, servers: np.recarray, state: State) -> int:
+    """A sleeping server of the group that could take the task, or `WAIT`."""
+    return first_spare(group, task, servers, state) if can_wake(group, task, servers) else WAIT
 
 
 @inlined
@@ -96,33 +120,36 @@ def least_added_in(g: int, task: Record, servers: np.recarray, state: State) -> 
 def candidates(task: Record, servers: np.recarray, state: State) -> tuple[np.ndarray, np.ndarray]:
     """The servers with room, and how many each stands for: one sleeping server stands for all of its group."""
     found = np.empty((2, state.tally[0].awake + len(state.groups)), np.int64)
+    numbers = found[0]
+    copies = found[1]
     count = 0
     s = next_awake(WAIT, task, servers, state)
     while s != WAIT:
-        found[0, count] = s
-        found[1, count] = 1
+        numbers[count] = s
+        copies[count] = 1
         count += 1
         s = next_awake(s, task, servers, state)
     for group in state.groups:
-        s = first_spare(group, task, servers, state) if can_wake(group, task, servers) else WAIT
+        s = sleeper_of(group, task, servers, state)
         if s != WAIT:
-            found[0, count] = s
-            found[1, count] = group.spare
+            numbers[count] = s
+            copies[count] = group.spare
             count += 1
-    return found[0, :count], found[1, :count]
+    return numbers[:count], copies[:count]
 
 
 @inlined_array
 def add_places(costs: np.ndarray, copies: np.ndarray, marks: np.ndarray) -> None:
-    """Add to each mark how many servers have a higher cost."""
-    if len(costs) <= 32:  # where counting is quicker than sorting
+    """Add to each mark how many servers have a higher cost. Entry i stands for ``copies[i]`` servers."""
+    if len(costs) <= FEW:
         for i in range(len(costs)):
             worse = 0
             for j in range(len(costs)):
                 worse += copies[j] if costs[j] > costs[i] else 0
             marks[i] += worse
         return
-    passed = worse = 0
+    passed = 0
+    worse = 0
     last = np.inf
     for i in np.argsort(costs)[::-1]:
         if costs[i] < last:

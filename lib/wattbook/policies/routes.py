@@ -1,7 +1,6 @@
 """Answers to `route`, which picks a task's site. docs/sites.md lists what a route sees of tasks and of sites."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ def spread(task: Record, sites: Records) -> int:
         share = (site.busy_cores + task.cores) / site.cores
         if task.gpus and site.gpus:
             share = max(share, (site.busy_gpus + task.gpus) / site.gpus)
-            if least == np.inf:
+            if least == np.inf:  # no site has fitted so far
                 best = site.number
         if site.fits and share < least:
             best = site.number
@@ -34,7 +33,7 @@ def spread(task: Record, sites: Records) -> int:
 @inlined
 def has_room(task: Record, site: Record) -> bool:
     """Whether the site is expected to be able to start the task at once."""
-    lacks_gpus = task.gpus > 0 and 0 < site.gpus < site.busy_gpus + task.gpus - 1e-9
+    lacks_gpus = task.gpus > 0 and site.gpus > 0 and site.busy_gpus + task.gpus - 1e-9 > site.gpus
     return site.fits and site.busy_cores + task.cores <= site.cores and not lacks_gpus
 
 
@@ -63,7 +62,7 @@ def cheapest(task: Record, sites: Records) -> int:
 ROUTES = {"spread": spread, "carbon": cleanest, "price": cheapest}
 
 
-def resolve(route: Any, sites: list[str]) -> Callable | int:
+def resolve(route: str | Callable | None, sites: list[str]) -> Callable | int:
     """The function that `route` names, or the number of the one site that is to run everything."""
     if route is None:
         return spread

@@ -1,9 +1,15 @@
-"""How many servers to keep awake, after section 4 of Globa et al. (2019), doi:10.5772/intechopen.86874."""
+"""How many servers to keep awake for a load that is given, after section 4 of Globa et al. (2019).
 
-from typing import Literal
+`rank` orders the nodes, `nodes_needed` sizes each step, and `patterns` makes the table that `wb.simulate` takes as
+`awake`. `adjust` and `autoscale` forecast the load to size for. `total_w` and `shared_w` estimate power without a run.
+As in the chapter, a node is a server of the cluster, and a server of the loss formula is one of its cores.
+"""
+
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wattbook import queueing
 from wattbook.core.cluster import Cluster
@@ -11,16 +17,42 @@ from wattbook.errors import InputError, unknown
 from wattbook.jit import kernel
 from wattbook.policies.headroom import FORECASTS, load_to_keep
 from wattbook.policies.monitoring import mean, monitoring_interval, update_correction
-from wattbook.power import Numbers
 
 SAFETY = 2.5  # the default margin of `autoscale`, in mean errors
 
 
 def rank(cluster: Cluster) -> pd.DataFrame:
-    """The servers from best to worst, by their places in two lists: area under the power curve, and flops.
+    """Rank the nodes from best to worst, by power and performance together.
 
-    The area is Eq. 2, in watts times per cent, and flops are cores times speed. Equal values share a place.
-    Equal marks, which the chapter leaves open, go to the smaller area and then to the lower number.
+    The nodes are listed twice from worst to best: by flops, and by the area under their power curve (Eq. 2)::
+
+        area = ∫ P(CPU) dCPU,  for CPU from 0 to 100 %
+
+    A node's mark is the sum of its two places. Equal values share a place. Equal marks, which the chapter leaves open,
+    go to the smaller area and then to the lower number.
+
+    Parameters
+    ----------
+    cluster
+        The cluster, as `wb.read_cluster` gives it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each node, best first: its `kind`, `cores`, `area` in watts times per cent, `flops` as cores times
+        speed, and `mark`. The index is the nodes' numbers, which `wb.simulate` takes as `ranking`.
+
+    References
+    ----------
+    Globa et al. (2019), doi:10.5772/intechopen.86874, section 4.1.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> small = {"count": 1, "cores": 2, "idle_w": 100, "peak_w": 400}
+    >>> large = {"count": 1, "cores": 8, "idle_w": 100, "peak_w": 300}
+    >>> wb.scaling.rank(wb.read_cluster({"servers": [small, large]})).mark.to_dict()
+    {1: 4, 0: 2}
     """
     load = np.linspace(0, 1, 2001)
     table = cluster.table()
@@ -32,35 +64,148 @@ def rank(cluster: Cluster) -> pd.DataFrame:
     return table.sort_values(["mark", "area", "server"], ascending=[False, True, True])
 
 
-def total_w(cluster: Cluster, nodes: Numbers, utilisation: Numbers) -> float:
-    """Eq. 9: the power of these servers, each at its own average utilisation or all at the same."""
-    kinds = cluster.hardware().servers.kind[np.asarray(nodes)]
-    loads = np.broadcast_to(np.clip(utilisation, 0, 1), kinds.shape)
-    return float(sum(cluster.servers[kind].power_w(loads[kinds == kind]).sum() for kind in np.unique(kinds)))
+def total_w(cluster: Cluster, nodes: ArrayLike, utilisation: ArrayLike) -> float:
+    """Estimate the power of some nodes from their average utilisation, by Eq. 9::
 
+        P = Σ P_j(utilisation_j)
 
-def shared_w(cluster: Cluster, nodes: Numbers, busy_cores: float, shares: Numbers = None) -> float:
-    """Eq. 8: their power when a scheduler gives each a share of the work. Equal shares are round robin, Eq. 7."""
-    cores = cluster.hardware().servers.cores[np.asarray(nodes)]
-    return total_w(
-        cluster, nodes, busy_cores * (1 / len(cores) if shares is None else np.asarray(shares)) / cores
-    )
+    Parameters
+    ----------
+    cluster
+        The cluster, whose power curves are the P_j.
+    nodes
+        The numbers of the nodes that are awake. The others count for nothing.
+    utilisation
+        A share from 0 to 1 for each of those nodes, or one for all. Values beyond that range are clipped.
 
+    Returns
+    -------
+    float
+        Watts, without cooling.
 
-def nodes_needed(load: Numbers, cores: Numbers, loss: float, queue: int = 0, spare: int = 0) -> Numbers:
-    """Eqs. 10-11: how many nodes, taken in order with these `cores`, keep the loss within a target.
+    References
+    ----------
+    Globa et al. (2019), doi:10.5772/intechopen.86874, section 4.3.
 
-    Each core is a server of the queue, and `load` and `queue` count requests for one core. Power only rises
-    with the nodes, so the fewest is the optimum. Where even all of them are too few, all are used.
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> cluster = wb.read_cluster({"servers": [{"count": 3, "cores": 4, "idle_w": 100, "peak_w": 300}]})
+    >>> wb.scaling.total_w(cluster, nodes=[0, 1], utilisation=0.5)
+    400.0
     """
-    needed = np.searchsorted(np.cumsum(np.asarray(cores)), queueing.fewest_servers(load, loss, queue)) + 1
-    return np.minimum(needed + spare, len(cores))
+    kinds = cluster.hardware().servers.kind[np.asarray(nodes)]
+    loads = np.broadcast_to(np.asarray(utilisation).clip(0, 1), kinds.shape)
+    by_kind_w = [cluster.servers[kind].power_w(loads[kinds == kind]).sum() for kind in np.unique(kinds)]
+    return float(sum(by_kind_w))
 
 
-def patterns(nodes: Numbers, step_s: float = 60.0, start: float = 0.0, lead_s: float = 0.0) -> pd.DataFrame:
-    """The scaling patterns {n, start, end} of a node count per step, for ``simulate(..., awake=patterns)``.
+def shared_w(cluster: Cluster, nodes: ArrayLike, busy_cores: float, shares: ArrayLike | None = None) -> float:
+    """Estimate the power of some nodes that each get a share of the work, by Eq. 8::
 
-    With `lead_s`, nodes are switched on that much earlier, in whole steps, to be booted when needed.
+        P = Σ P_j(share_j · busy_cores / cores_j)
+
+    Parameters
+    ----------
+    cluster
+        The cluster, whose power curves are the P_j.
+    nodes
+        The numbers of the nodes that are awake. The others count for nothing.
+    busy_cores
+        The work of all of them together, in cores.
+    shares
+        Each node's share of that work. By default they are equal, as under round robin, which is Eq. 7.
+
+    Returns
+    -------
+    float
+        Watts, without cooling. A node that is given more than its cores counts as full.
+
+    References
+    ----------
+    Globa et al. (2019), doi:10.5772/intechopen.86874, section 4.3.
+    """
+    cores = cluster.hardware().servers.cores[np.asarray(nodes)]
+    share = 1 / len(cores) if shares is None else np.asarray(shares)
+    return total_w(cluster, nodes, busy_cores * share / cores)
+
+
+def nodes_needed(
+    load: ArrayLike, cores: ArrayLike, loss: float, queue: int = 0, spare: int = 0
+) -> np.ndarray:
+    """Find the fewest nodes that keep the loss of requests within a target, by Eqs. 10 and 11.
+
+    The cores of the first n nodes are the servers of an M/M/c/K queue, and a request takes one core::
+
+        minimise the power of n nodes,  subject to  p_loss(load, cores_1 + ... + cores_n, queue) <= loss
+
+    Power only rises with n, so the fewest nodes are the optimum.
+
+    Parameters
+    ----------
+    load
+        The offered load in erlangs, which is the mean number of cores asked for. One number, or one for each step.
+    cores
+        Each node's cores, in the order in which nodes are switched on, such as ``rank(cluster).cores``.
+    loss
+        The share of requests that may be lost.
+    queue
+        The places in the queue, in requests for one core.
+    spare
+        Nodes to add to each answer.
+
+    Returns
+    -------
+    numpy.ndarray
+        A number of nodes for each load. Where even all of them are too few, it is all of them.
+
+    References
+    ----------
+    Globa et al. (2019), doi:10.5772/intechopen.86874, section 4.3.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> wb.scaling.nodes_needed([1, 10, 100], cores=[8, 8, 8, 8], loss=0.01).tolist()
+    [1, 3, 4]
+    """
+    cores_so_far = np.cumsum(np.asarray(cores))
+    cores_needed = queueing.fewest_servers(load, loss, queue)
+    needed = np.searchsorted(cores_so_far, cores_needed) + 1
+    return np.minimum(needed + spare, len(cores_so_far))
+
+
+def patterns(nodes: ArrayLike, step_s: float = 60.0, start: float = 0.0, lead_s: float = 0.0) -> pd.DataFrame:
+    """Turn a number of nodes for each step into the chapter's scaling patterns {n, start, end}.
+
+    Parameters
+    ----------
+    nodes
+        How many nodes must serve in each step, as from `nodes_needed`.
+    step_s
+        The length of a step, in seconds.
+    start
+        When the first step begins, in seconds on the workload's clock.
+    lead_s
+        How much earlier nodes are switched on, so that they have booted when needed. It is rounded up to whole steps.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each stretch with one number of nodes: `n`, `start` and `end`. `wb.simulate` takes it as `awake`.
+
+    References
+    ----------
+    Globa et al. (2019), doi:10.5772/intechopen.86874, section 4.3.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> wb.scaling.patterns([1, 1, 3, 2])
+       n  start    end
+    0  1    0.0  120.0
+    1  3  120.0  180.0
+    2  2  180.0  240.0
     """
     counts = paid_nodes(nodes, int(np.ceil(lead_s / step_s)))
     firsts = np.flatnonzero(np.diff(counts, prepend=-1))
@@ -68,9 +213,25 @@ def patterns(nodes: Numbers, step_s: float = 60.0, start: float = 0.0, lead_s: f
     return pd.DataFrame({"n": counts[firsts], "start": times[:-1], "end": times[1:]})
 
 
+class _Reading(NamedTuple):
+    """One way to read Eqs. 12 and 13. A difference that is not from the statistical rate is from the adjusted one."""
+
+    errors_from_statistical: bool  # in Eq. 13
+    shortfalls_from_statistical: bool  # in Eq. 12
+    averages_shortfalls: bool  # if not, Eq. 12 has only the latest
+
+
+_AS_PRINTED = _Reading(
+    errors_from_statistical=False, shortfalls_from_statistical=False, averages_shortfalls=False
+)
+_CORRECTED = _Reading(
+    errors_from_statistical=True, shortfalls_from_statistical=False, averages_shortfalls=True
+)
+
+
 def adjust(
-    base: Numbers,
-    observed: Numbers,
+    base: ArrayLike,
+    observed: ArrayLike,
     history: int = 5,
     interval: int = 1,
     gain: float = 0.0,
@@ -79,34 +240,59 @@ def adjust(
     predicted: Literal["adjusted", "statistical"] | None = None,
     summand: Literal["t", "j"] | None = None,
 ) -> pd.DataFrame:
-    """Eqs. 12-13: a forecast per step that follows the observed rate, and the monitoring interval in force.
+    """Adjust a statistical forecast to the observed rate, and look more often while it falls short.
 
-    After each interval the forecast becomes `base` plus the mean of the last `history` errors, and the next
-    interval is `interval` steps, less the share `gain` for each unit of shortfall. At least one step is taken.
+    After each monitoring interval, the next interval (Eq. 12) and its forecast (Eq. 13) are::
+
+        W(t)        = interval · (1 - gain · Σ_j max(0, observed(t) - predicted(t)) / history)
+        forecast(t) = base(t) + Σ_j (observed(j) - predicted(j)) / history
+
+    The sums are over the last `history` intervals j. An interval lasts at least one step, and no forecast is below zero.
+
+    As printed, the equations have three faults. Eq. 13 takes its errors from the adjusted forecast, so it recovers only
+    half of a lasting change. Eq. 12's summand has the index t where j is meant. And W can fall to zero or below.
+    `corrected` chooses whether all three are mended. `predicted` and `summand` each override one part of that choice.
 
     Parameters
     ----------
     base, observed
         The statistical and the observed rate in each step, in one unit, such as jobs per minute.
     history
-        How many intervals the sums run over: h.
+        How many intervals the sums run over: the chapter's h.
     interval
         The base monitoring interval, in steps.
     gain
-        K, per unit of the rates.
+        The chapter's K: the share by which the interval shrinks for each unit of shortfall. With 0 it is fixed.
     corrected
-        True takes Eq. 13's errors against `base` and averages Eq. 12's shortfalls against the forecast.
-        False follows the printed symbols, as ``predicted="adjusted", summand="t"``, and reports an interval
-        below one step as the formula gives it.
+        If true, Eq. 13's errors are from `base`, Eq. 12 averages the shortfalls from the adjusted forecast, and W is
+        reported as at least 1. If false, both equations are as printed, and W is reported as the formula gives it.
     predicted
-        What the predicted rate in both sums means, in place of what `corrected` implies. Against the
-        ``"adjusted"`` forecast, half of a lasting step is recovered, and against the ``"statistical"`` one all.
+        What the predicted rate means in both sums: the ``"adjusted"`` forecast, or the ``"statistical"`` one, which is
+        `base`. By default `corrected` decides.
     summand
-        The index of Eq. 12's summand, likewise: ``"t"`` repeats the latest shortfall, and ``"j"`` takes each.
+        The index in Eq. 12's sum: ``"t"`` repeats the latest shortfall, and ``"j"`` takes each interval's own.
+        By default `corrected` decides.
 
     Returns
     -------
-    A row per step: the `forecast` in the unit of the rates, and the `interval` in steps.
+    pandas.DataFrame
+        A row for each step: the `forecast` in the unit of the rates, and the `interval` W in force, in steps.
+
+    References
+    ----------
+    Globa et al. (2019), doi:10.5772/intechopen.86874, section 4.4.
+
+    Examples
+    --------
+    The rate stays 40 above the statistical one. As printed, the forecast settles halfway.
+
+    >>> import wattbook as wb
+    >>> base = [100] * 400
+    >>> observed = [140] * 400
+    >>> round(wb.scaling.adjust(base, observed).forecast.iloc[-1])
+    140
+    >>> round(wb.scaling.adjust(base, observed, corrected=False).forecast.iloc[-1])
+    120
     """
     base = np.array(base, float)
     observed = np.array(observed, float)
@@ -114,34 +300,33 @@ def adjust(
         raise InputError("base and observed must be finite rates, one for each step")
     if history < 1 or interval < 1:
         raise InputError(f"history and interval must be 1 or more, not {history} and {interval}")
+    reading = _reading(corrected, predicted, summand)
+    forecast, intervals = _adjust(base, observed, history, float(interval), float(gain), reading)
+    return pd.DataFrame({"forecast": forecast, "interval": intervals.clip(1) if corrected else intervals})
+
+
+def _reading(corrected: bool, predicted: str | None, summand: str | None) -> _Reading:
+    """The reading that the switches of `adjust` ask for."""
     if predicted not in (None, "adjusted", "statistical"):
         raise unknown("value of predicted", predicted, ["adjusted", "statistical"])
     if summand not in (None, "t", "j"):
         raise unknown("value of summand", summand, ["t", "j"])
-    forecast, intervals = _adjust(
-        base,
-        observed,
-        history,
-        float(interval),
-        float(gain),
-        errors_from_base=predicted == "statistical" if predicted else bool(corrected),
-        shortfalls_from_base=predicted == "statistical",
-        each_shortfall=summand == "j" if summand else bool(corrected),
-    )
-    return pd.DataFrame({"forecast": forecast, "interval": intervals.clip(1) if corrected else intervals})
+    reading = _CORRECTED if corrected else _AS_PRINTED
+    if predicted is not None:
+        statistical = predicted == "statistical"
+        reading = reading._replace(
+            errors_from_statistical=statistical, shortfalls_from_statistical=statistical
+        )
+    if summand is not None:
+        reading = reading._replace(averages_shortfalls=summand == "j")
+    return reading
 
 
 @kernel
 def _adjust(
-    base: np.ndarray,
-    observed: np.ndarray,
-    history: int,
-    interval: float,
-    gain: float,
-    errors_from_base: bool,
-    shortfalls_from_base: bool,
-    each_shortfall: bool,
+    base: np.ndarray, observed: np.ndarray, history: int, interval: float, gain: float, reading: _Reading
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The forecast and the monitoring interval in each step, worked out one interval at a time."""
     forecast = np.empty(len(base))
     intervals = np.empty(len(base))
     errors = np.zeros(history)
@@ -149,23 +334,24 @@ def _adjust(
     correction = 0.0
     now = 0
     while now < len(base):
-        wanted = monitoring_interval(interval, gain, mean(shortfalls) if each_shortfall else shortfalls[-1])
+        shortfall = mean(shortfalls) if reading.averages_shortfalls else shortfalls[-1]
+        wanted = monitoring_interval(interval, gain, shortfall)  # Eq. 12
         stop = min(now + max(1, round(wanted)), len(base))
         for step in range(now, stop):
-            forecast[step] = max(base[step] + correction, 0.0)
+            forecast[step] = max(base[step] + correction, 0.0)  # Eq. 13
             intervals[step] = wanted
         seen = mean(observed[now:stop])
         above_base = seen - mean(base[now:stop])
         above_forecast = seen - mean(forecast[now:stop])
-        error = above_base if errors_from_base else above_forecast
-        missed = above_base if shortfalls_from_base else above_forecast
+        error = above_base if reading.errors_from_statistical else above_forecast
+        missed = above_base if reading.shortfalls_from_statistical else above_forecast
         correction = update_correction(errors, shortfalls, error, missed)
         now = stop
     return forecast, intervals
 
 
 def autoscale(
-    load: Numbers,
+    load: ArrayLike,
     boot: int = 2,
     hold: int | None = None,
     margin: float | None = None,
@@ -173,11 +359,16 @@ def autoscale(
     *,
     safety: float | None = None,
 ) -> np.ndarray:
-    """The load to have ready in each step, decided `boot` steps earlier from the steps then complete.
+    """Give the load to be ready for in each step, from what was known when the nodes had to start booting.
 
-    It is a forecast plus a margin from that forecast's own recent errors, by `headroom.load_to_keep`. Giving any of
-    `hold`, `margin` and `floor` chooses a fixed margin instead, over the recent peak. The plain rule of the last step
-    plus 15 % is ``autoscale(load, hold=1, margin=0.15, floor=0)``.
+    This rule is ours, and not the chapter's. It adds a margin from the forecast's own recent errors::
+
+        ready = forecast · (1 + safety · mean relative error)
+
+    The forecast is the smoothed load, carried forward by its trend if that rises. The answer rises at once, and falls by
+    at most 3 % a step. Giving any of `hold`, `margin` and `floor` chooses a fixed margin instead::
+
+        ready = max(peak of the last hold steps, floor · median of the last 60) · (1 + margin)
 
     Parameters
     ----------
@@ -196,8 +387,17 @@ def autoscale(
 
     Returns
     -------
-    A load for each step, in the unit of `load`. The first ``boot + 1`` steps go by the very first load. Pass it to
-    `nodes_needed`, which adds the room for random arrivals, with whole jobs as the servers where jobs take several cores.
+    numpy.ndarray
+        A load for each step, in the unit of `load`. The first ``boot + 1`` steps go by the very first load. Pass it to
+        `nodes_needed`, which adds the room for random arrivals. Where jobs take several cores, count whole jobs there.
+
+    Examples
+    --------
+    The plain rule of the last complete step plus 15 %:
+
+    >>> import wattbook as wb
+    >>> wb.scaling.autoscale([100, 200, 100, 100], boot=0, hold=1, margin=0.15, floor=0).round().tolist()
+    [115.0, 115.0, 230.0, 115.0]
     """
     seen = np.array(load, float)
     if seen.ndim != 1 or not np.isfinite(seen).all() or (seen < 0).any():
@@ -222,6 +422,7 @@ def autoscale(
 def _with_fixed_margin(
     load: np.ndarray, hold: float = 10, margin: float = 0.1, floor: float = 0.8
 ) -> np.ndarray:
+    """The answer after each step, by the recent peak."""
     if not (hold >= 1 and hold % 1 == 0 and np.isfinite(margin + floor)):
         raise InputError("hold must be a whole number of steps, 1 or more, and margin and floor finite")
     peak = pd.Series(load).rolling(int(hold), min_periods=1).max().to_numpy()
@@ -233,6 +434,7 @@ def _with_fixed_margin(
 
 @kernel
 def _with_learnt_margin(load: np.ndarray, ahead: int, safety: float) -> np.ndarray:
+    """The answer after each step, by `load_to_keep`."""
     memory = np.zeros(FORECASTS + ahead)
     answers = np.empty(len(load))
     for step in range(len(load)):
@@ -240,6 +442,28 @@ def _with_learnt_margin(load: np.ndarray, ahead: int, safety: float) -> np.ndarr
     return answers
 
 
-def paid_nodes(nodes: Numbers, boot: int = 2) -> np.ndarray:
-    """The nodes that draw power in each step: those serving, and those booting for the next steps."""
-    return pd.Series(np.asarray(nodes)[::-1]).rolling(boot + 1, min_periods=1).max().to_numpy(int)[::-1]
+def paid_nodes(nodes: ArrayLike, boot: int = 2) -> np.ndarray:
+    """Count the nodes that draw power in each step: those that serve, and those that boot for the next steps.
+
+    Parameters
+    ----------
+    nodes
+        How many nodes must serve in each step.
+    boot
+        How many whole steps a node takes to boot.
+
+    Returns
+    -------
+    numpy.ndarray
+        For each step, the most nodes that serve in it or in any of the next `boot` steps.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> wb.scaling.paid_nodes([1, 1, 1, 3, 2], boot=2).tolist()
+    [1, 3, 3, 3, 2]
+    """
+    backwards = pd.Series(
+        np.asarray(nodes)[::-1]
+    )  # a rolling window looks back, and this one must look ahead
+    return backwards.rolling(boot + 1, min_periods=1).max().to_numpy(int)[::-1]

@@ -4,7 +4,6 @@ import ast
 import inspect
 import re
 from collections.abc import Callable
-from typing import Any
 
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError
@@ -13,32 +12,60 @@ from wattbook.policies.naming import PolicyLike, policy
 
 
 def source(built_in: PolicyLike) -> str:
-    """The code of a policy's functions, with their imports and a last line that makes them a policy called `mine`.
+    """Give the code of a built-in policy, to paste into a cell and change.
 
-    ``print(wb.source("cp-a"))`` shows it. Paste it into a cell, change a line, and run `mine` like any other policy.
-    The name of an answer, such as ``"autoscale"``, gives that answer with first fit.
+    The code has its imports, the policy's functions, and a last line that makes them a policy called `mine`. That policy
+    knows and honours what the original does, and runs like any other.
+
+    Parameters
+    ----------
+    built_in
+        A built-in's name, such as ``"cp-a"``, or a policy that `wb.policy` made from built-ins alone. The name of an
+        answer to `when`, `how_fast` or `how_many`, such as ``"autoscale"``, gives that answer with first fit.
+
+    Returns
+    -------
+    str
+        Python source, to `print`. The helpers that the functions call are imported, and not shown.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> print(wb.source("cb").splitlines()[-1])
+    mine = wb.policy('cb', choose=cb, room=unused_cores, name='mine')
     """
     record = _record(built_in)
     functions = functions_of(built_in)
     definitions = [definition(function) for function in functions]
-    defined = {function.__name__ for function in functions}
-    needed: dict[str, set[str]] = {}
-    for function, text in zip(functions, definitions, strict=True):
-        needed.setdefault(function.__module__, set()).update(_globals_in(text, function) - defined)
+    return "\n\n".join([_imports(functions), *definitions, _last_line(record)])
 
-    imports = ["import wattbook as wb"]
+
+def _imports(functions: list[Callable]) -> str:
+    """The lines that import whatever these functions use, other than each other."""
+    defined = {function.__name__ for function in functions}
+    needed: dict[str, set[str]] = {}  # by module
+    for function in functions:
+        needed.setdefault(function.__module__, set()).update(_globals_in(function) - defined)
+
+    lines = ["import wattbook as wb"]
     if any("np" in names for names in needed.values()):
-        imports.insert(0, "import numpy as np")
+        lines.insert(0, "import numpy as np")
     for module, names in needed.items():
-        if names - {"np", "wb"}:
-            imports.append(f"from {module} import {', '.join(sorted(names - {'np', 'wb'}))}")
+        ours = sorted(names - {"np", "wb"})
+        if ours:
+            lines.append(f"from {module} import {', '.join(ours)}")
+    return "\n".join(lines) + "\n"
+
+
+def _last_line(record: Policy) -> str:
+    """The line that makes the pasted functions a policy, with the settings that differ from their defaults."""
     arguments = [repr(record.base)]
     arguments += [f"{question}={function.__name__}" for question, function in record.functions.items()]
     defaults = {**record.defaults(), **POLICIES[record.base].settings}
-    changed = {name: value for name, value in record.settings.items() if value != defaults.get(name)}
-    arguments += [f"{name}={value!r}" for name, value in changed.items()]
-    last = f"mine = wb.policy({', '.join(arguments)}, name='mine')\n"
-    return "\n\n".join(["\n".join(imports) + "\n", *definitions, last])
+    arguments += [
+        f"{name}={value!r}" for name, value in record.settings.items() if value != defaults.get(name)
+    ]
+    return f"mine = wb.policy({', '.join(arguments)}, name='mine')\n"
 
 
 def functions_of(built_in: PolicyLike) -> list[Callable]:
@@ -47,12 +74,12 @@ def functions_of(built_in: PolicyLike) -> list[Callable]:
 
 
 def _record(built_in: PolicyLike) -> Policy:
-    answers: dict[str, Any] = {
-        question: built_in
-        for question, known in ANSWERS.items()
-        if isinstance(built_in, str) and built_in in known and built_in not in POLICIES
-    }
-    record = policy("first-fit", **answers) if answers else policy(built_in)
+    """The policy to show. A name that is both a policy's and an answer's, as ``"pcpb"`` is, means the policy."""
+    if isinstance(built_in, str) and built_in not in POLICIES:
+        for question, answers in ANSWERS.items():
+            if built_in in answers:
+                return policy("first-fit", **{question: built_in})
+    record = policy(built_in)
     if record.users_functions() or not record.functions:
         raise InputError(
             f"source shows the functions of built-in policies, and {record.name} is not made of those"
@@ -65,7 +92,7 @@ def definition(function: Callable) -> str:
     return re.sub(r"\A(@.*\n)+", "", inspect.getsource(getattr(function, "py_func", function)))
 
 
-def _globals_in(text: str, function: Callable) -> set[str]:
+def _globals_in(function: Callable) -> set[str]:
     """The names from its module that a function's text uses, in its annotations too."""
-    names = {node.id for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Name)}
+    names = {node.id for node in ast.walk(ast.parse(definition(function))) if isinstance(node, ast.Name)}
     return (names & function.__globals__.keys()) - set(function.__code__.co_varnames)

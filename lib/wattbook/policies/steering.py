@@ -14,13 +14,13 @@ HOLDING = 0  # in the arguments of `when`
 
 @inlined
 def as_told(tick: Record, servers: Records, state: State) -> float:
-    """The number of servers that was ordered."""
+    """The number of servers that the agent ordered."""
     return tick.notes[SERVERS]
 
 
 @inlined
 def until_released(task: Record, state: State) -> float:
-    """While that is ordered, hold each new task of `latency` class 0 to its limit. It may be released sooner."""
+    """While the agent orders it, hold each new task of `latency` class 0 to its limit. The agent may release it sooner."""
     is_holding = state.tally[0].arguments[WHEN, HOLDING] > 0
     if is_holding and task.latency == 0 and not task.asked:
         return task.latest
