@@ -25,12 +25,14 @@ def test_total_power_models():
 
 
 def test_a_quartic_is_recovered():
-    loads, quartic = np.linspace(0, 1, 11), (90, 200, -150, 80, -20)
+    loads = np.linspace(0, 1, 11)
+    quartic = (90, 200, -150, 80, -20)
     assert wb.power.fit_polynomial(loads, wb.power.polynomial(loads, quartic)) == pytest.approx(quartic)
 
 
 def test_nodes_needed_is_the_first_count_that_meets_the_sla():
-    cores, loads = np.array([8, 2, 8, 4, 8, 8]), np.linspace(0, 40, 50)
+    cores = np.array([8, 2, 8, 4, 8, 8])
+    loads = np.linspace(0, 40, 50)
     meets = wb.queueing.loss_probability(loads[:, None], cores.cumsum(), 10) <= 1e-6
     expected = np.where(meets.any(axis=1), meets.argmax(axis=1) + 1, 6)
     assert list(scaling.nodes_needed(loads, cores, 1e-6, 10)) == list(expected)
@@ -64,7 +66,8 @@ def test_a_task_that_the_last_pattern_cannot_hold_is_rejected():
 
 
 def test_equation_13_as_printed_recovers_half_a_step_and_oscillates():
-    base, observed = np.full(400, 100.0), np.full(400, 140.0)
+    base = np.full(400, 100.0)
+    observed = np.full(400, 140.0)
     assert scaling.adjust(base, observed, corrected=False).forecast.iloc[-1] == pytest.approx(120)
     assert list(scaling.adjust(base, observed, history=1, corrected=False).forecast[:4]) == [
         100,
@@ -76,13 +79,15 @@ def test_equation_13_as_printed_recovers_half_a_step_and_oscillates():
 
 
 def test_equation_12_as_printed_goes_below_zero():
-    base, observed = np.full(60, 100.0), np.full(60, 300.0)
+    base = np.full(60, 100.0)
+    observed = np.full(60, 300.0)
     assert scaling.adjust(base, observed, 5, 10, 0.01, corrected=False).interval.min() == -10
     assert list(scaling.adjust(base, observed, 5, 10, 0.01).interval[[0, 10]]) == pytest.approx([10, 6])
 
 
 def test_the_forecast_sees_only_the_past():
-    base, observed = np.full(60, 100.0), np.random.default_rng(0).uniform(50, 200, 60)
+    base = np.full(60, 100.0)
+    observed = np.random.default_rng(0).uniform(50, 200, 60)
     other = np.where(np.arange(60) < 30, observed, 0)
     pd.testing.assert_frame_equal(
         *(scaling.adjust(base, rate, 3, 7, 0.01)[:31] for rate in (observed, other))

@@ -12,6 +12,8 @@ from wattbook import dvs
 
 VARIANTS = [f"{name}-{voltage}" for name in ("edf", "pshare") for voltage in ("dvs", "max", "min")]
 LEVELS = {F(9 + 2 * i, 10): F(4 + 2 * i, 10) for i in range(4)}
+USED_LEVELS = {"dvs": slice(4), "max": slice(3, 4), "min": slice(1)}
+NEVER = F(10**9)
 EXAMPLE = jobs((0, 1, 1), (0, 2, 1), (0, 2, 1), deadline=[4, 6, 10])
 
 
@@ -24,52 +26,62 @@ def play(queue, now, until, shared, levels, finished):
     """Run a queue of (deadline, number, work left) exactly. Returns what is left and the energy, or None if late."""
     energy = 0
     while queue and now < until:
-        rates = [work / (due - now) for due, _, work in queue]
-        sums = accumulate(work for _, _, work in queue)
-        need = (
-            sum(rates)
-            if shared
-            else max(total / (task[0] - now) for total, task in zip(sums, queue, strict=True))
-        )
+        dues, numbers, works = zip(*queue, strict=True)
+        if shared:
+            weights = [work / (due - now) for due, work in zip(dues, works, strict=True)]
+            need = sum(weights)
+        else:
+            weights = [F(1)] + [F(0)] * (len(queue) - 1)
+            need = max(total / (due - now) for due, total in zip(dues, accumulate(works), strict=True))
         if need > max(levels.values()):
             return None
         volts = min(v for v, speed in levels.items() if speed >= need)
-        rates = [levels[volts] * (rate / need if shared else i == 0) for i, rate in enumerate(rates)]
-        step = min([until - now] + [task[2] / rate for task, rate in zip(queue, rates, strict=True) if rate])
-        now, energy = now + step, energy + volts**2 * levels[volts] * step
-        queue = [(due, n, work - rate * step) for (due, n, work), rate in zip(queue, rates, strict=True)]
-        finished |= {n: now for _, n, work in queue if work == 0}
-        queue = [task for task in queue if task[2]]
+        rates = [levels[volts] * weight / sum(weights) for weight in weights]
+        step = min(until - now, *(work / rate for work, rate in zip(works, rates, strict=True) if rate))
+        now += step
+        energy += volts**2 * levels[volts] * step
+        works = [work - rate * step for work, rate in zip(works, rates, strict=True)]
+        finished |= {n: now for n, work in zip(numbers, works, strict=True) if work == 0}
+        queue = [(due, n, work) for due, n, work in zip(dues, numbers, works, strict=True) if work]
     return queue, energy
 
 
 def exact(tasks, count, variant):
     """Slide 17 in fractions. Returns each accepted task's finishing time, and the energy."""
-    shared, never = variant.startswith("pshare"), F(10**9)
-    levels = dict(list(LEVELS.items())[{"dvs": slice(4), "max": slice(3, 4), "min": slice(1)}[variant[-3:]]])
-    held, finished, energy = [(0, [])] * count, {}, 0
+    sharing, voltage = variant.split("-")
+    shared = sharing == "pshare"
+    levels = dict(list(LEVELS.items())[USED_LEVELS[voltage]])
+
+    def added_energy(queue, task, now):
+        """None if the queue cannot take the task."""
+        without = play(queue, now, NEVER, shared, levels, {})
+        with_task = play(sorted([*queue, task]), now, NEVER, shared, levels, {})
+        return with_task[1] - without[1] if with_task else None
+
+    held = [(0, [])] * count  # for each processor, a time and its queue at that time
+    finished = {}
+    energy = 0
     for _, job in tasks.groupby("job"):
-        now, placed = F(int(job.submit.iloc[0])), set()
+        now = F(int(job.submit.iloc[0]))
+        used = set()
         trial = [play(queue, since, now, shared, levels, {})[0] for since, queue in held]
-        for n, task in job.iterrows():
-            options = [sorted([*queue, (F(int(task.deadline)), n, F(int(task.duration)))]) for queue in trial]
-            costs = [
-                [play(q, now, never, shared, levels, {}) for q in pair]
-                for pair in zip(trial, options, strict=True)
-            ]
-            added = [(new[1] - old[1], k) for k, (old, new) in enumerate(costs) if new]
-            if not added:
-                placed = set()
+        for n, row in job.iterrows():
+            task = (F(int(row.deadline)), n, F(int(row.duration)))
+            added = [added_energy(queue, task, now) for queue in trial]
+            able = [k for k in range(count) if added[k] is not None]
+            if not able:
+                used = set()
                 break
-            k = min(added)[1]
-            trial[k] = options[k]
-            placed.add(k)
-        for k in placed:
-            energy += play(held[k][1], held[k][0], now, shared, levels, finished)[1]
-            held[k] = now, trial[k]
-    return finished, energy + sum(
-        play(queue, since, never, shared, levels, finished)[1] for since, queue in held
-    )
+            k = min(able, key=added.__getitem__)
+            trial[k] = sorted([*trial[k], task])
+            used.add(k)
+        for k in used:
+            since, queue = held[k]
+            energy += play(queue, since, now, shared, levels, finished)[1]
+            held[k] = (now, trial[k])
+    for since, queue in held:
+        energy += play(queue, since, NEVER, shared, levels, finished)[1]
+    return finished, energy
 
 
 def small_case(seed, count):
@@ -134,7 +146,9 @@ def test_no_deadline_is_missed_and_a_rejected_job_leaves_no_trace(variant, origi
 @given(seeds)
 def test_a_speed_needed_exactly_at_a_level_stays_there(seed):
     rng = np.random.default_rng(seed)
-    speed, work, start = rng.choice([0.4, 0.6, 0.8, 1.0]), rng.uniform(0.1, 900, 4), rng.uniform(0, 1000)
+    speed = rng.choice([0.4, 0.6, 0.8, 1.0])
+    work = rng.uniform(0.1, 900, 4)
+    start = rng.uniform(0, 1000)
     tasks = jobs(*[(start, w, 1) for w in work], deadline=start + work.cumsum() / speed)
     assert list(wb.simulate(tasks, processors(1), "edf-dvs").schedule.placements.speed) == [speed] * 4
 

@@ -106,7 +106,8 @@ def test_the_slot_engine_skips_idle_years(policy):
     tasks = jobs((0, 600, 0.5), (1.7e9, 600, 0.5), latency=2, estimate=500, use_estimate=0.4)
     supply = None if policy == "cb" else pd.Series([0, 0], [0, 1.8e9])
     if policy != "cb":  # the outlook is as long as the series, so keep that short
-        tasks, supply = tasks.assign(submit=[0, 1.7e7]), pd.Series(0, 1e5 * np.arange(-1, 200))
+        tasks = tasks.assign(submit=[0, 1.7e7])
+        supply = pd.Series(0, 1e5 * np.arange(-1, 200))
     assert wb.simulate(tasks, "wind", policy, supply=supply).summary().core_hours == pytest.approx(1 / 6)
 
 

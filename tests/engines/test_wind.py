@@ -38,64 +38,86 @@ def small_case(seed):
     )
 
 
+def busy_machines(placed, now):
+    """How many machines are busy, given a (task, machine, slot) for each task that has been placed."""
+    return len({m for task, m, start in placed if now < start + len(task.usage)})
+
+
+def cp_a_limit(task, now, placed, green, hold_low):
+    """How many machines CP-A lets a task use."""
+    if task.latency != 0 or now >= len(green):
+        return SIZE
+    limit = min(*green[now : now + min(len(task.usage), 36)], SIZE)
+    if hold_low:
+        return limit if limit >= busy_machines(placed, now) else 0
+    until = now + len(task.usage)
+    high = {m for other, m, start in placed if other.latency == 2 and start + len(other.usage) >= until}
+    return max(limit, len(high))
+
+
+def n_cp_a_limit(task, now, placed, green, hold_low):
+    """How many machines N-CP-A lets a task use."""
+    if task.latency != 0 or now >= len(green) + 2:
+        return SIZE
+    forecast = green[now - 2] if now >= 2 else 0  # persistence
+    if hold_low and forecast < max(busy_machines(placed, now), 1):
+        return 0
+    until = now + task.estimate // 300
+    high = {m for other, m, start in placed if other.latency == 2 and start + other.estimate // 300 >= until}
+    return min(max(len(high), forecast), SIZE)
+
+
+def n_cp_a_machines(task, now, placed, limit, believed, count_new):
+    """The machines that N-CP-A would accept for a task, in order."""
+    measured = [0.0] * SIZE
+    expected = [0.0] * SIZE
+    for other, m, start in placed:
+        if start == now:
+            expected[m] += other.use_estimate
+        elif now < start + len(other.usage):
+            measured[m] += other.usage[now - start - 1]
+            expected[m] += other.usage[now - start - 1]
+    present = expected if count_new else measured
+    slots = range(now, now + task.estimate // 300)
+    accepted = []
+    for m in range(limit):
+        predicted = max(believed[m, slot] for slot in slots)
+        if present[m] + task.use_estimate <= 0.8 and predicted + task.use_estimate <= 1:
+            accepted.append(m)
+    if not accepted and task.latency == 2:
+        return [expected.index(min(expected))]
+    return accepted
+
+
+def fits(task, m, now, load):
+    return all(load[m, slot] + use <= 1 for slot, use in enumerate(task.usage, now))
+
+
 def simple(tasks, supply, method, hold_low=True, count_new=True):
     """Section 3 with dicts and full scans. Returns each task's machine and slot, and the load."""
-    load, believed, runs, rows = defaultdict(float), defaultdict(float), {}, list(tasks.itertuples())
-    machines, green = range(SIZE), [int(watts // 1000) for watts in supply.repeat(2)]
+    load = defaultdict(float)  # by machine and slot
+    believed = defaultdict(float)  # the same, by the predictions
+    placed = []
+    runs = {}
+    green = [int(watts // 1000) for watts in supply.repeat(2)]
+    in_turn = sorted(tasks.itertuples(), key=lambda task: (-task.latency, task.submit))
     for now in range(1000):
-        waiting = [t for t in rows if t.Index not in runs and t.submit <= 300 * now]
-        for task in sorted(waiting, key=lambda t: (-t.latency, t.submit)):
-            running = [(rows[n], m, at) for n, (m, at) in runs.items() if now < at + len(rows[n].usage)]
-            limit, slots = SIZE, task.estimate // 300
-            held = task.latency == 0 and now < len(green) and method == "cp-a"
-            awake = len({m for _, m, _ in running})
-            if held:
-                limit = min(*green[now : now + min(len(task.usage), 36)], SIZE)
-                if hold_low:
-                    limit = limit if limit >= awake else 0
-                else:
-                    until = now + len(task.usage)
-                    high = {m for t, m, at in running if t.latency == 2 and at + len(t.usage) >= until}
-                    limit = max(limit, len(high))
-            if method != "n-cp-a":
-                room = [
-                    m
-                    for m in range(limit)
-                    if all(load[m, now + i] + use <= 1 for i, use in enumerate(task.usage))
-                ]
+        for task in [t for t in in_turn if t.Index not in runs and t.submit <= 300 * now]:
+            if method == "n-cp-a":
+                limit = n_cp_a_limit(task, now, placed, green, hold_low)
+                accepted = n_cp_a_machines(task, now, placed, limit, believed, count_new)
             else:
-                if task.latency == 0 and now < len(green) + 2:
-                    high = {
-                        m
-                        for n, (m, at) in runs.items()
-                        if rows[n].latency == 2 and at + rows[n].estimate // 300 >= now + slots
-                    }
-                    forecast = green[now - 2] if now >= 2 else 0  # persistence
-                    limit = min(max(len(high), forecast), SIZE)
-                    if hold_low and forecast < max(awake, 1):
-                        limit = 0
-                measured = [
-                    sum(t.usage[now - at - 1] for t, on, at in running if on == m and at < now)
-                    for m in machines
-                ]
-                expected = [
-                    measured[m] + sum(t.use_estimate for t, on, at in running if on == m and at == now)
-                    for m in machines
-                ]
-                seen = expected if count_new else measured
-                need = task.use_estimate
-                room = [
-                    m
-                    for m in range(limit)
-                    if seen[m] + need <= 0.8 and all(believed[m, now + i] + need <= 1 for i in range(slots))
-                ]
-                room = room or [expected.index(min(expected))] * (task.latency == 2)
-            if room:
-                runs[task.Index] = room[0], now
-                for i, use in enumerate(task.usage):
-                    load[room[0], now + i] += use
-                for i in range(slots):
-                    believed[room[0], now + i] += task.use_estimate
+                limit = cp_a_limit(task, now, placed, green, hold_low) if method == "cp-a" else SIZE
+                accepted = [m for m in range(limit) if fits(task, m, now, load)]
+            if not accepted:
+                continue
+            m = accepted[0]
+            runs[task.Index] = (m, now)
+            placed.append((task, m, now))
+            for slot, use in enumerate(task.usage, now):
+                load[m, slot] += use
+            for slot in range(now, now + task.estimate // 300):
+                believed[m, slot] += task.use_estimate
     return runs, [use for use in load.values() if use]
 
 
@@ -116,11 +138,7 @@ def simple_align_wind(tasks, green, size):
             is_windy = min(green[now : min(end, now + 24)], default=0) >= min(awake * 11 // 10 + 1, size)
             if task.latency == 0 and now < min(task.submit / 300 + 72, len(green)) and not is_windy:
                 continue
-            room = [
-                m
-                for m in range(size)
-                if all(load[m, at] + use <= 1 for at, use in enumerate(task.usage, now))
-            ]
+            room = [m for m in range(size) if fits(task, m, now, load)]
             if is_windy and len(task.usage) < 72 and awake < size:
                 room = [m for m in room if ends[m] < now + 144]
             outlasting = [m for m in room if ends[m] >= end]
