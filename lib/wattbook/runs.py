@@ -117,9 +117,7 @@ class Run(_Summed):
 
     def _result(self) -> Result:
         cluster = read_cluster(self.cluster)
-        return summary.result_of(
-            self.schedule, self.tasks, cluster, self.around, self.policy, self.clairvoyant
-        )
+        return summary.result_of(self._figures(), self.schedule, self.tasks, cluster, self.around)
 
     def _figures(self) -> dict[str, Any]:
         cluster = read_cluster(self.cluster)

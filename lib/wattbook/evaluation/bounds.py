@@ -1,5 +1,10 @@
-"""How little energy the same work could have taken."""
+"""Lower bounds: how little energy the same work could have taken.
 
+The bounds see an awake server as drawing, above its sleep power, a *fixed* power that is the same for all servers,
+plus a *slope* of its own for each unit of work. For any fixed power there are slopes that no power curve falls below.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -12,8 +17,9 @@ from wattbook.battery import JOULES_PER_KWH
 from wattbook.core import series, workload
 from wattbook.core.cluster import Cluster, ClusterLike, read_cluster, remembered
 from wattbook.core.hardware import (
-    FAN,
     NO_PLANTS,
+    POLYNOMIAL,
+    TABLE,
     Hardware,
     Plant,
     Plants,
@@ -29,19 +35,54 @@ from wattbook.errors import InputError
 from wattbook.evaluation.loads import loads
 from wattbook.jit import inlined, kernel
 
-GRID = np.linspace(1e-9, 1, 1001)
+UTILISATIONS = np.linspace(1e-9, 1, 1001)  # where the search for a curve's least value begins
+# In place of the time at which a server was last needed.
+NEVER = -np.inf
+AWAKE_AT_FIRST = np.inf
 
 
 def energy_bound(schedule: Schedule, cluster: Cluster, weather: pd.Series | None = None) -> float:
-    """A lower bound, in kWh, for every schedule that serves the same demand at the same instants.
+    """A lower bound on the energy of every schedule that serves the same demand at the same instants.
 
-    Above its sleep power, an awake server draws at least a toll, the same for all, plus a slope of its own times
-    its load. So no placement needs less than filling servers in order of slope, plus the toll for as many of
-    the largest server as the demand needs. When that number falls and rises again, the servers between either
-    keep paying the toll or pay for switching, whichever is less. We try no toll and the highest possible one.
+    This is the `bound_kwh` of a run's summary.
+
+    Parameters
+    ----------
+    schedule
+        Its demand and its window count, and not the servers that it chose.
+    cluster
+        The `Cluster` that is to serve the demand.
+    weather
+        The outside temperature in °C, for a cluster whose cooling follows it.
+
+    Returns
+    -------
+    float
+        The bound in kWh.
+
+    Notes
+    -----
+    Above its sleep power, an awake server draws at least a fixed power, the same for all, plus a slope of its own
+    times its load. So no placement needs less than filling the servers in order of slope, plus the fixed power of as
+    many of the largest server as the demand needs. When that number falls and rises again, the servers between either
+    stay awake or pay for switching, whichever is less. The bound is the higher of those with no fixed power and
+    with the highest possible one. GPUs are bounded in the same way, and added.
+
     Heat removal is convex, so heat is cheapest spread evenly over the best number of modules. Booting is free.
-    GPUs are bounded in the same way, and added.
-    Where cooling follows the `weather`, a series in °C, each instant has the plant of its own temperature.
+
+    Examples
+    --------
+    Round robin keeps two servers half busy, where one would do.
+
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> tasks = pd.DataFrame({"submit": [0, 0], "duration": [3600, 3600], "cores": [2, 2]})
+    >>> cluster = wb.read_cluster({"servers": [{"count": 2, "cores": 4, "idle_w": 100, "peak_w": 300}]})
+    >>> schedule = wb.simulate(tasks, cluster, "round-robin").schedule
+    >>> round(float(wb.meter(schedule, cluster).total_kwh), 3)
+    0.4
+    >>> round(wb.energy_bound(schedule, cluster), 3)
+    0.3
     """
     cluster.check_weather(weather is not None)
     edges = np.array([schedule.start, schedule.end], float)
@@ -52,26 +93,10 @@ def energy_bound(schedule: Schedule, cluster: Cluster, weather: pd.Series | None
     window = _Window(edges, plants)
     at_rest_w = _resting_w(cluster) if weather is None else resting_w(cluster, plants)
     resting_j = (at_rest_w * (edges[1:] - edges[:-1])).sum()
-    cores_j = _least_j(schedule, cluster, _of_cores(cluster), window).max()
-    if "gpus" not in schedule.placements or not cluster.has_gpus:
-        return float(cores_j + resting_j) / JOULES_PER_KWH
-
-    # The toll is paid once. First let the servers that the cores need pay it, and add the GPUs.
-    hardware = cluster.hardware()
-    kinds = one_of_each_kind(hardware.servers)
-    gpu_toll_w = gpus_w(kinds, 0.0)[kinds.gpus > 0].min()
-    of_gpus = [
-        _costs(cluster, "gpus", gpu_slopes(cluster, toll), toll, overheads=False)
-        for toll in {gpu_toll_w, 0.0}
-    ]
-    by_cores_j = cores_j + _least_j(schedule, cluster, of_gpus, window).max()
-
-    # Then let the servers that the GPUs need pay it, and add the cores.
-    toll_w = _highest_toll_w(hardware)
-    untolled = _costs(cluster, "cores", slopes(cluster, hardware, toll_w), 0.0, overheads=False)
-    tolled = _costs(cluster, "gpus", gpu_slopes(cluster, gpu_toll_w), toll_w + gpu_toll_w, overheads=True)
-    by_gpus_j = sum(_least_j(schedule, cluster, [costs], window)[0] for costs in (untolled, tolled))
-    return float(max(by_cores_j, by_gpus_j) + resting_j) / JOULES_PER_KWH
+    above_rest_j = _least_j(schedule, cluster, _costs_of_cores(cluster), window).max()
+    if "gpus" in schedule.placements and cluster.has_gpus:
+        above_rest_j = _with_gpus_j(above_rest_j, schedule, cluster, window)
+    return float(above_rest_j + resting_j) / JOULES_PER_KWH
 
 
 class _Window(NamedTuple):
@@ -85,14 +110,14 @@ class _Curve(NamedTuple):
     """The least watts for a demand, with the kinds of server filled in order of `slope`, their W for a unit of work.
 
     Those before kind k have ``capacity[k]`` and draw ``watts[k]``. Each server that the demand needs, were all as big
-    as the `largest`, adds `toll_w`, and `switch_j` if it has to be woken.
+    as the `largest`, adds `fixed_w`, and `switch_j` if it has to be woken.
     """
 
     capacity: np.ndarray
     watts: np.ndarray
     slope: np.ndarray
     largest: float
-    toll_w: float
+    fixed_w: float
     switch_j: float
 
 
@@ -103,56 +128,94 @@ class _Costs(NamedTuple):
     curve: _Curve
     plant: Plant
 
+    def without_overheads(self) -> "_Costs":
+        """Without switching and air handlers, which only one of two costs that are added may count."""
+        return _Costs(
+            self.resource, self.curve._replace(switch_j=0.0), self.plant._replace(air_handler_w=0.0)
+        )
 
-def _costs(cluster: Cluster, resource: str, slope: np.ndarray, toll_w: float, overheads: bool) -> _Costs:
-    """Switching and the air handlers may be counted only once, so only by costs that have `overheads`."""
-    servers, _, plant, _ = cluster.hardware()
+
+def _with_gpus_j(cores_j: float, schedule: Schedule, cluster: Cluster, window: _Window) -> float:
+    """The joules above rest for cores and GPUs together, given those for the cores alone.
+
+    A server's fixed power may be counted only once, so this is the higher of two ways to count it.
+    """
+    hardware = cluster.hardware()
+    kinds = one_of_each_kind(hardware.servers)
+    gpu_fixed_w = gpus_w(kinds, 0.0)[kinds.gpus > 0].min()
+
+    # Count it for the servers that the cores need, and add the GPUs.
+    of_gpus = [
+        _costs(cluster, "gpus", gpu_slopes(cluster, watts), watts).without_overheads()
+        for watts in {gpu_fixed_w, 0.0}
+    ]
+    by_cores_j = cores_j + _least_j(schedule, cluster, of_gpus, window).max()
+
+    # Count it for the servers that the GPUs need, and add the cores.
+    fixed_w = _highest_fixed_w(hardware)
+    cores = _costs(cluster, "cores", slopes(cluster, fixed_w), 0.0).without_overheads()
+    gpus = _costs(cluster, "gpus", gpu_slopes(cluster, gpu_fixed_w), fixed_w + gpu_fixed_w)
+    by_gpus_j = sum(_least_j(schedule, cluster, [costs], window)[0] for costs in (cores, gpus))
+    return max(by_cores_j, by_gpus_j)
+
+
+def _costs(cluster: Cluster, resource: str, slope: np.ndarray, fixed_w: float) -> _Costs:
+    """The costs of a resource, from a slope for each kind of server and the fixed power of all."""
+    hardware = cluster.hardware()
+    servers = hardware.servers
     _, firsts, counts = np.unique(servers.kind, return_index=True, return_counts=True)
     full = servers[resource][firsts] * servers.speed[firsts]
+    # The kinds that have the resource, with the most efficient first.
     order = np.argsort(np.where(full > 0, slope, np.inf))[: np.count_nonzero(full)]
     curve = _Curve(
         capacity=np.append(0, np.cumsum((full * counts)[order])),
         watts=np.append(0, np.cumsum((slope * full * counts)[order])),
         slope=slope[order],
         largest=float(full.max()),
-        toll_w=float(toll_w),
-        switch_j=float((servers.switch_on_j + servers.switch_off_j).min()) if overheads else 0.0,
+        fixed_w=float(fixed_w),
+        switch_j=float((servers.switch_on_j + servers.switch_off_j).min()),
     )
-    return _Costs(resource, curve, plant if overheads else plant._replace(air_handler_w=0.0))
+    return _Costs(resource, curve, hardware.plant)
 
 
 @remembered
-def _of_cores(cluster: Cluster) -> list[_Costs]:
-    """The costs of cores with the highest toll and, if the servers differ, with none."""
-    hardware = cluster.hardware()
-    toll_w = _highest_toll_w(hardware)
-    tolls = {toll_w, 0.0} if len(cluster.servers) > 1 else {toll_w}
-    return [_costs(cluster, "cores", slopes(cluster, hardware, toll), toll, overheads=True) for toll in tolls]
+def _costs_of_cores(cluster: Cluster) -> list[_Costs]:
+    """The costs of cores with the highest fixed power and, if the servers differ, with none."""
+    highest_w = _highest_fixed_w(cluster.hardware())
+    choices_w = {highest_w, 0.0} if len(cluster.servers) > 1 else {highest_w}
+    return [_costs(cluster, "cores", slopes(cluster, fixed_w), fixed_w) for fixed_w in choices_w]
 
 
-def _highest_toll_w(hardware: Hardware) -> float:
+def _highest_fixed_w(hardware: Hardware) -> float:
     """The least that any server draws when awake, above its sleep power."""
     kinds = one_of_each_kind(hardware.servers)
     least_w = kinds.idle_w.copy()  # a rising concave curve is lowest when empty
-    for number in np.flatnonzero(kinds.curve > FAN):
-        least_w[number] = _least_w(kinds[number], hardware)
+    for number in _of_any_shape(kinds):
+        least_w[number] = _least_power_w(kinds[number], hardware)
     return float((least_w - kinds.sleep_w).min())
+
+
+def _of_any_shape(kinds: np.recarray) -> np.ndarray:
+    """The kinds of server whose power curve need not be rising and concave."""
+    return np.flatnonzero((kinds.curve == POLYNOMIAL) | (kinds.curve == TABLE))
 
 
 def _least_j(schedule: Schedule, cluster: Cluster, trials: list[_Costs], window: _Window) -> np.ndarray:
     """The joules above rest that the schedule's demand for one resource needs, by each of these costs."""
     servers, _, _, modules = cluster.hardware()
     resource = trials[0].resource
-    # When each level of the count was last needed. Servers that were awake at the outset need no waking.
-    needed = np.full((len(trials), len(servers)), -np.inf)
+    # For each trial, when a first, a second and so on server was last needed.
+    needed = np.full((len(trials), len(servers)), NEVER)
     if any(costs.curve.switch_j for costs in trials):
         awake_at_first = np.count_nonzero(floats(schedule.states, "wake") < schedule.start)
-        needed[:, :awake_at_first] = np.inf
+        needed[:, :awake_at_first] = AWAKE_AT_FIRST
 
     joules = np.zeros(len(trials))
-    for _, _, rows, changes in loads(schedule if resource == "cores" else replace(schedule, usage=None)):
+    if resource != "cores":  # profiles are of cores only
+        schedule = replace(schedule, usage=None)
+    for _, _, rows, changes in loads(schedule):
         demand = floats(rows, resource)
-        if resource == "cores" and schedule.usage is not None:  # only what was served counts
+        if schedule.usage is not None:  # only what was served counts
             demand = read_only(np.minimum(demand, servers.cores[rows.server]))
         if "speed" in rows:
             demand = read_only(demand * floats(rows, "speed"))
@@ -161,14 +224,14 @@ def _least_j(schedule: Schedule, cluster: Cluster, trials: list[_Costs], window:
     return joules
 
 
-def gpu_slopes(cluster: Cluster, toll_w: float) -> np.ndarray:
-    """For each kind of server, the least watts for a GPU's unit of work, above the toll."""
+def gpu_slopes(cluster: Cluster, fixed_w: float) -> np.ndarray:
+    """For each kind of server, the least watts for a GPU's unit of work, above a server's fixed power."""
     found = np.zeros(len(cluster.servers))
     for number, kind in enumerate(cluster.servers):
         if kind.gpus and kind.gpu_idle_w is not None and kind.gpu_peak_w is not None:
             levels = kind.levels_for(holds_gpus=True)
             held_w = (kind.gpu_peak_w - kind.gpu_idle_w) * (levels.gpu_loads / levels.speeds).min()
-            found[number] = held_w + (kind.gpu_idle_w - toll_w / kind.gpus) / kind.speed
+            found[number] = held_w + (kind.gpu_idle_w - fixed_w / kind.gpus) / kind.speed
     return found
 
 
@@ -192,12 +255,37 @@ def _heat_removal_w(heat_w: float, plant: Plant, plants: Plants) -> np.ndarray:
 
 
 def deadline_bound(tasks: pd.DataFrame, cluster: ClusterLike) -> float:
-    """The least kWh above idle that these tasks need to meet their deadlines on servers with linear power curves.
+    """A lower bound on the energy above idle that tasks need to meet their deadlines.
 
     Power is convex in speed, so a task is cheapest alone, on the best kind of server, at the one speed that just
-    meets its deadline, mixed from the levels beside it. Sharing processors can only cost more, so this is loose
-    on a busy cluster. A task draws its cores' share of a server's power above idle.
-    Its GPUs are bounded likewise, and added.
+    meets its deadline, mixed from the levels beside it. Sharing processors can only cost more, so the bound is loose
+    on a busy cluster. A task draws its cores' share of a server's power above idle. Its GPUs are bounded likewise,
+    and added.
+
+    Parameters
+    ----------
+    tasks
+        The workload. A task without a `deadline` runs at the cheapest level. It may have `use`, but no `usage`.
+    cluster
+        A cluster, its file, its dict or a bundled name. Its servers must have linear power curves.
+
+    Returns
+    -------
+    float
+        The bound in kWh.
+
+    Examples
+    --------
+    With twice the time that it needs, a task can run at half speed, at 1 V and not 2 V, for a quarter of the energy.
+
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> task = pd.DataFrame({"submit": [0], "duration": [3600], "cores": [1]})
+    >>> server = {"count": 1, "cores": 1, "idle_w": 0, "peak_w": 100, "levels": {1: 0.5, 2: 1}}
+    >>> round(wb.deadline_bound(task.assign(deadline=3600), {"servers": [server]}), 3)
+    0.1
+    >>> round(wb.deadline_bound(task.assign(deadline=7200), {"servers": [server]}), 3)
+    0.025
     """
     workload.check(tasks)
     if "usage" in tasks:
@@ -223,16 +311,18 @@ def deadline_bound(tasks: pd.DataFrame, cluster: ClusterLike) -> float:
     return float(joules) / JOULES_PER_KWH
 
 
-def slopes(cluster: Cluster, hardware: Hardware, toll_w: float) -> np.ndarray:
-    """For each kind of server, the least watts for a unit of work, above its sleep power and the toll."""
+def slopes(cluster: Cluster, fixed_w: float) -> np.ndarray:
+    """For each kind of server, the least watts for a core's unit of work, above its sleep power and the fixed power."""
+    hardware = cluster.hardware()
     kinds = one_of_each_kind(hardware.servers)
-    base_w = kinds.sleep_w + toll_w
+    base_w = kinds.sleep_w + fixed_w
     watts = kinds.peak_w - base_w  # a rising concave curve is at its best when full
-    for number in np.flatnonzero(kinds.curve > FAN):
-        watts[number] = _least_w(kinds[number], hardware, base_w[number])
-    for place, kind in enumerate(cluster.servers if cluster.has_levels else ()):
+    for number in _of_any_shape(kinds):
+        watts[number] = _least_slope_w(kinds[number], hardware, base_w[number])
+    for number, kind in enumerate(cluster.servers):
         if kind.has_levels:  # at best, all work is done at the cheapest level
-            watts[place] -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - kind.operating_points()[1].min())
+            _, costs = kind.operating_points()
+            watts[number] -= (kind.power_w(1.0) - kind.power_w(0.0)) * (1 - costs.min())
     return np.maximum(watts, 0.0) / (kinds.cores * kinds.speed)
 
 
@@ -245,44 +335,71 @@ def most_w(hardware: Hardware, plants: Plants) -> float:
     return float(modules @ (heats_w + cooling_w + hardware.plant.air_handler_w))
 
 
-def _least_w(server: np.record, hardware: Hardware, base_w: float | None = None) -> float:
-    """The least of P(u), or of (P(u) - base) / u, found on ever finer grids that include a table's points."""
+def _least_power_w(server: np.record, hardware: Hardware) -> float:
+    """The least of a server's power P(u)."""
+    least_w = _minimum(lambda u: curve_w(server, u, hardware.curves), server, hardware)
+    return min(server["idle_w"], least_w)
+
+
+def _least_slope_w(server: np.record, hardware: Hardware, base_w: float) -> float:
+    """The least of (P(u) - base) / u."""
+    least_w = _minimum(lambda u: (curve_w(server, u, hardware.curves) - base_w) / u, server, hardware)
+    return least_w * (1 - 1e-6)  # the ratio is noisy near an empty server
+
+
+def _minimum(function: Callable[[np.ndarray], np.ndarray], server: np.record, hardware: Hardware) -> float:
+    """The least of a function of the utilisation, found on ever finer grids. The first includes a table's points."""
     points = hardware.curves[0, server["first_point"] : server["first_point"] + server["points"]]
-    grid, least = np.union1d(GRID, points[points > 0]), server["idle_w"] if base_w is None else np.inf
-    for width in (1e-3, 2e-6, 0):
-        watts = curve_w(server, grid, hardware.curves)
-        values = watts if base_w is None else (watts - base_w) / grid
-        least = min(least, values.min())
+    grid = np.union1d(UTILISATIONS, points[points > 0])
+    values = function(grid)
+    least = values.min()
+    for width in (1e-3, 2e-6):
         grid = np.clip(grid[values.argmin()] + np.linspace(-width, width, 1001), 1e-9, 1)
-    return least if base_w is None else least * (1 - 1e-6)  # the ratio is noisy near an empty server
+        values = function(grid)
+        least = min(least, values.min())
+    return least
 
 
 @inlined
-def _spread_w(heat_w: float, modules: int, plant: Plant) -> float:
+def _cooling_w(heat_w: float, modules: int, plant: Plant) -> float:
+    """The power to cool this heat, spread evenly over so many modules."""
     return modules * (plant.air_handler_w + heat_removal_w(heat_w / modules, plant))
 
 
 @inlined
-def _best_spread(heat_w: float, used: int, modules: int, plant: Plant) -> tuple[int, float]:
-    """The number of modules that cool this heat for least, and their watts. The cost is convex, so walk downhill."""
+def _cheapest_cooling(heat_w: float, used: int, modules: int, plant: Plant) -> tuple[int, float]:
+    """The number of modules that cool this heat for least, and their watts.
+
+    The cost is convex, so it is enough to walk downhill from the number `used` last.
+    """
     if modules == 1:
-        return 1, _spread_w(heat_w, 1, plant)
-    cooling_w = _spread_w(heat_w, used, plant)
+        return 1, _cooling_w(heat_w, 1, plant)
+    cooling_w = _cooling_w(heat_w, used, plant)
     for way in (1, -1):
-        while 1 <= used + way <= modules and _spread_w(heat_w, used + way, plant) < cooling_w:
+        while 1 <= used + way <= modules and _cooling_w(heat_w, used + way, plant) < cooling_w:
             used += way
-            cooling_w = _spread_w(heat_w, used, plant)
+            cooling_w = _cooling_w(heat_w, used, plant)
     return used, cooling_w
 
 
 @inlined
 def _waking_j(last_needed: float, now: float, curve: _Curve) -> float:
     """The least for having one more server now: to have kept it awake since it was last needed, or to wake it."""
-    if last_needed == -np.inf:
+    if last_needed == NEVER:
         return curve.switch_j
-    if last_needed == np.inf:
+    if last_needed == AWAKE_AT_FIRST:
         return 0.0
-    return min(curve.switch_j, curve.toll_w * max(now - last_needed, 0.0))
+    return min(curve.switch_j, curve.fixed_w * max(now - last_needed, 0.0))
+
+
+@inlined
+def _last_kind_needed(total: float, kind: int, curve: _Curve) -> int:
+    """The kind of server that takes the last of a total demand, searched for from the one that did before."""
+    while kind + 1 < len(curve.slope) and total > curve.capacity[kind + 1]:
+        kind += 1
+    while kind > 0 and total < curve.capacity[kind]:
+        kind -= 1
+    return kind
 
 
 @partial(kernel, _nrt=False)
@@ -295,15 +412,18 @@ def _sweep(
     plant: Plant,
     modules: int,
 ) -> float:
-    """The joules above rest. The window runs over its `edges`, between which the weather stays the same."""
+    """Follow the total demand through the window, and add up the least joules above rest that it needs.
+
+    ``needed[n]`` is when more than n servers were last needed, and is kept up to date for the next chunk of demand.
+    """
     edges, plants = window
-    capacity, watts, slope, largest, toll_w, switch_j = curve
+    capacity, watts, slope, largest, fixed_w, switch_j = curve
     opens = edges[0]
     closes = edges[-1]
     most = capacity[-1]
     joules = total = until = 0.0
     running = kind = awake = step = 0
-    used = 1
+    cooled = 1  # how many modules the heat is spread over
     plant = plant_in(0, plants, plant)
     for i in range(len(changes.time) - 1):
         row, sign = entry(changes, np.uint64(i))
@@ -313,30 +433,31 @@ def _sweep(
         end = min(changes.time[np.uint64(i + 1)], closes)
         if end <= start:
             continue
+
+        # Let go of servers, or pay for more, until there are the fewest that hold the demand.
         count = min(int(np.ceil(total / largest - 1e-6)), len(needed))
         if switch_j > 0:
-            for level in range(count, awake):
-                needed[level] = until
-            for level in range(awake, count):
-                joules += _waking_j(needed[level], start, curve)
+            for server in range(count, awake):
+                needed[server] = until
+            for server in range(awake, count):
+                joules += _waking_j(needed[server], start, curve)
         awake = count
         until = end
         if not running:
             continue
-        while kind + 1 < len(slope) and total > capacity[kind + 1]:
-            kind += 1
-        while kind > 0 and total < capacity[kind]:
-            kind -= 1
-        heat_w = toll_w * count + watts[kind] + slope[kind] * (min(total, most) - capacity[kind])
+
+        # Pay for their power and its cooling.
+        kind = _last_kind_needed(total, kind, curve)
+        heat_w = fixed_w * count + watts[kind] + slope[kind] * (min(total, most) - capacity[kind])
         while edges[step + 1] < end:  # the weather changes before this demand does
             if start < edges[step + 1]:
-                used, cooling_w = _best_spread(heat_w, used, modules, plant)
+                cooled, cooling_w = _cheapest_cooling(heat_w, cooled, modules, plant)
                 joules += (heat_w + cooling_w) * (edges[step + 1] - start)
                 start = edges[step + 1]
             step += 1
             plant = plant_in(step, plants, plant)
-        used, cooling_w = _best_spread(heat_w, used, modules, plant)
+        cooled, cooling_w = _cheapest_cooling(heat_w, cooled, modules, plant)
         joules += (heat_w + cooling_w) * (end - start)
-    for level in range(awake):
-        needed[level] = until
+    for server in range(awake):
+        needed[server] = until
     return joules

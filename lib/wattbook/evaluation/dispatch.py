@@ -16,28 +16,53 @@ from wattbook.jit import inlined
 
 ASK_S = 900.0  # the longest time between two questions
 HOURS_AHEAD = 24
-UNTIL, BUY_KWH, KEEP_KWH = range(3)  # the plan's notes
+# What `plan` keeps in `site.notes`: when the plan runs out, and the two results of `_to_buy_and_keep`.
+UNTIL, BUY_KWH, KEEP_KWH = range(3)
 
 
 class Site:
-    """What a dispatch function is told. It is asked whenever the load or a series changes, and every quarter of an hour.
+    """What a battery's dispatch function is told.
+
+    A `Battery` takes a function ``dispatch(site, state)``, which returns the power that it wants at the terminals in W:
+    above zero to charge, and below to discharge. It is asked whenever the load or a series changes, and every quarter
+    of an hour. Its `state` has the series `carbon`, `price`, `supply`, `load` and `goal`, to pass to `expected`.
 
     Attributes
     ----------
     now
         The time in seconds, which is Unix time for dates.
-    load_w, supply_w
-        What servers and cooling draw now, and the renewable power on offer.
-    carbon, price
-        The values in force, as from a live feed, in g/kWh and money per kWh.
-    goal, threshold
-        Whichever of those two is the battery's goal, and the battery's threshold. NaN if there is none.
-    stored_kwh, kwh
-        What the battery holds, and what it can hold, both above its reserve.
-    kw, efficiency
-        As in `wb.Battery`.
+    load_w
+        What servers and cooling draw now, in W.
+    supply_w
+        The renewable power on offer, in W.
+    carbon
+        The carbon intensity in force, as from a live feed, in g/kWh. It is NaN without that series.
+    price
+        The price in force, per kWh. It is NaN without that series.
+    goal
+        Whichever of `carbon` and `price` the battery is to save on, or NaN.
+    threshold
+        The battery's threshold, in the unit of `goal`, or NaN.
+    stored_kwh
+        What the battery holds above its reserve, in kWh.
+    kwh
+        What it can hold above its reserve, in kWh.
+    kw
+        The most that it takes in or gives out, in kW.
+    efficiency
+        The share of the energy that survives a round trip.
     notes
         64 floats of your own, which start at zero.
+
+    Examples
+    --------
+    This dispatch stores any surplus, and covers a shortfall only while the grid is dear.
+
+    >>> import wattbook as wb
+    >>> def when_dear(site: wb.Site, state):
+    ...     surplus_w = site.supply_w - site.load_w
+    ...     return surplus_w if site.price > 0.3 else max(surplus_w, 0.0)
+    >>> battery = wb.Battery(kwh=100, kw=50, dispatch=when_dear)
     """
 
     now: float
@@ -83,7 +108,10 @@ def threshold(site: Record, state: Outlook) -> float:
 
 
 def plan(site: Record, state: Outlook) -> float:
-    """Buy what will be worth more within a day, keep what will be, and spend the rest. Plan anew with each reading."""
+    """Charge for the dearer hours of the next day, keep what those will need, and spend the rest.
+
+    The plan is made anew with each reading of the goal, but no more often than `ASK_S`, and at least every hour.
+    """
     notes = site.notes
     if site.now >= notes[UNTIL]:
         notes[UNTIL] = min(next_step(state.goal, site.now + ASK_S - 1), site.now + HOUR)
@@ -95,7 +123,7 @@ def plan(site: Record, state: Outlook) -> float:
 
 @inlined
 def _to_buy_and_keep(start: float, site: Record, state: Outlook) -> tuple[float, float]:
-    """The kWh to have in store at `start`: up to the first it pays to buy now, and up to the second not to spend.
+    """Two levels of stored kWh for the time `start`: it pays to charge up to the first, and to keep up to the second.
 
     The present price is taken from the forecast too, so that an error which they share cancels.
     """
@@ -108,9 +136,11 @@ def _to_buy_and_keep(start: float, site: Record, state: Outlook) -> tuple[float,
         price = _expected_or(site.goal, state.goal, begins, begins + HOUR)
         load_w = _expected_or(site.load_w, state.load, begins, begins + HOUR)
         supply_w = _expected_or(site.supply_w, state.supply, begins, begins + HOUR)
-        in_the_hour = price, (load_w - supply_w) / 1000, site.kw, site.efficiency
-        buy_kwh = min(max(worth_holding(buying, buy_kwh, *in_the_hour), 0.0), site.kwh)
-        keep_kwh = min(max(worth_holding(spending, keep_kwh, *in_the_hour), 0.0), site.kwh)
+        net_kwh = (load_w - supply_w) / 1000
+        buy_kwh = worth_holding(buying, buy_kwh, price, net_kwh, site.kw, site.efficiency)
+        keep_kwh = worth_holding(spending, keep_kwh, price, net_kwh, site.kw, site.efficiency)
+        buy_kwh = min(max(buy_kwh, 0.0), site.kwh)
+        keep_kwh = min(max(keep_kwh, 0.0), site.kwh)
     return buy_kwh, keep_kwh
 
 

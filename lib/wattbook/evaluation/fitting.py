@@ -8,13 +8,31 @@ from wattbook.core.cluster import Cluster
 from wattbook.core.schedule import Schedule
 from wattbook.errors import InputError
 from wattbook.evaluation import metering
+from wattbook.evaluation.integrating import AWAKE, BUSY
 
 
 def fit_power(schedule: Schedule, cluster: Cluster, metered_w: pd.Series) -> Cluster:
-    """The cluster with the `sleep_w`, `idle_w` and `peak_w` that best explain a meter on its servers.
+    """Fit the servers' power to a real meter on them.
 
-    Least squares, over the steps of the series that lie within the schedule. Here `sleep_w` is the power of
-    a server without a task, asleep or not. All servers get the same straight line.
+    All servers get the same straight line. It is found by least squares, with none of the three terms negative, over
+    the readings that lie within the schedule's window::
+
+        P = servers·sleep + awake servers·(idle - sleep) + busy cores / cores a server·(peak - idle)
+
+    Parameters
+    ----------
+    schedule
+        What ran while the meter was read, such as the schedule of a log's replay.
+    cluster
+        A `Cluster` whose servers all have the same number of cores, and no GPUs.
+    metered_w
+        The power of all the servers together, in W. Ten or more readings must lie within the window.
+
+    Returns
+    -------
+    Cluster
+        The cluster with a linear curve and the fitted `sleep_w`, `idle_w` and `peak_w`. Here `sleep_w` is the power
+        of a server without a task, asleep or not.
     """
     from scipy.optimize import nnls
 
@@ -29,11 +47,11 @@ def fit_power(schedule: Schedule, cluster: Cluster, metered_w: pd.Series) -> Clu
         raise InputError(
             "a fit needs servers of one size, and ten or more readings within the run; see start_at"
         )
-    means = (metering.integrate(schedule, cluster, edges) / np.diff(edges)[:, None])[inside]
-    terms = np.column_stack(
-        [np.full(len(means), cluster.size), means[:, metering.AWAKE], means[:, metering.BUSY] / cores[0]]
-    )
-    sleep_w, idle_w, peak_w = nnls(terms, watts[inside])[0].cumsum().tolist()
+    sums, _ = metering.measure(schedule, cluster, edges)
+    means = (sums / np.diff(edges)[:, None])[inside]
+    terms = np.column_stack([np.full(len(means), cluster.size), means[:, AWAKE], means[:, BUSY] / cores[0]])
+    rises_w, _ = nnls(terms, watts[inside])
+    sleep_w, idle_w, peak_w = rises_w.cumsum().tolist()
     return cluster.with_servers(
         sleep_w=sleep_w, idle_w=idle_w, peak_w=peak_w, curve="linear", table=None, polynomial=None
     )

@@ -24,7 +24,8 @@ class Loads(NamedTuple):
 def loads(schedule: Schedule, chunk: int = 2_000_000) -> Iterator[Loads]:
     """The placements themselves, or with profiles the use in each step, about `chunk` rows at a time.
 
-    With profiles, a row alone shows whether its server is overloaded: where one may be, its rows are added up.
+    With profiles, one row must show whether its server is overloaded. So wherever tasks may use more than they
+    hold, the rows of each server are added up.
     """
     rows = schedule.placements
     if schedule.usage is None or rows.empty:
@@ -38,6 +39,7 @@ def loads(schedule: Schedule, chunk: int = 2_000_000) -> Iterator[Loads]:
 
 
 def _fill_whole_slots(rows: pd.DataFrame) -> bool:
+    """Whether every placement starts and ends on the edge of a slot."""
     for name in ("start", "end"):
         slots = (floats(rows, name) - rows.start.min()) / SLOT_S
         if (SLOT_S * abs(slots - np.rint(slots))).max() > slack(rows.end.max()):
@@ -51,10 +53,15 @@ def _per_server(load: Loads) -> Loads:
     cores = floats(rows, "cores")
     work = read_only(cores * column(rows, "speed", 1.0))
     found = _add_up(load.timeline, integers(rows, "server"), cores, work)
-    table = pd.DataFrame(found[:, :4], columns=["server", "start", "end", "cores"]).astype({"server": int})
+    server, start, end, total_cores, total_work = found.T
+    table = pd.DataFrame({"server": server.astype(int), "start": start, "end": end, "cores": total_cores})
     if "speed" in rows:
-        table["speed"] = found[:, 4] / found[:, 3]
-    return Loads(load.start, load.end, table, timeline(floats(table, "start"), floats(table, "end")))
+        table["speed"] = total_work / total_cores
+    return _with_timeline(load.start, load.end, table)
+
+
+def _with_timeline(start: float, end: float, rows: pd.DataFrame) -> Loads:
+    return Loads(start, end, rows, timeline(floats(rows, "start"), floats(rows, "end")))
 
 
 @kernel
@@ -82,44 +89,55 @@ def _add_up(changes: Timeline, server: np.ndarray, cores: np.ndarray, work: np.n
 
 def _by_step(rows: pd.DataFrame, usage: Profiles, chunk: int) -> Iterator[Loads]:
     """Each placement cut into its profile's steps. The parts of a wide task share its use by their cores."""
-    task, start, end = integers(rows, "task"), floats(rows, "start"), floats(rows, "end")
+    task = integers(rows, "task")
+    start = floats(rows, "start")
+    end = floats(rows, "end")
+    held = floats(rows, "cores")
+    parts = np.bincount(task, held)[task] / held
     step_s = usage.step_s / column(rows, "speed", 1.0)
-    parts = np.bincount(task, floats(rows, "cores"))[task] / floats(rows, "cores")
-    cuts = np.linspace(start.min(), end.max(), 2 + int(((end - start) / step_s).sum() // chunk))
+    profile_steps = np.diff(usage.offsets)[task]
+    chunks = 1 + int(((end - start) / step_s).sum() // chunk)
+    cuts = np.linspace(start.min(), end.max(), chunks + 1)
     for low, high in pairwise([-np.inf, *cuts[1:-1], np.inf]):
-        first, stop = (
-            np.floor((np.maximum(start, low) - start) / step_s),
-            np.ceil((np.minimum(end, high) - start) / step_s),
-        )
-        counts = (np.minimum(stop, np.diff(usage.offsets)[task]) - first).clip(0).astype(np.int64)
+        # The steps of each placement's profile that fall between `low` and `high`.
+        first = np.floor((np.maximum(start, low) - start) / step_s)
+        stop = np.ceil((np.minimum(end, high) - start) / step_s)
+        counts = (np.minimum(stop, profile_steps) - first).clip(0).astype(np.int64)
+
+        # A new row for each of those steps: the placement that it comes from, and its number in the profile.
         row = np.arange(len(rows)).repeat(counts)
-        step = np.arange(len(row)) - (counts.cumsum() - counts - first.astype(np.int64))[row]
-        begins, ends = (
-            np.minimum(start[row] + (step + i) * step_s[row], end[row]).clip(low, high) for i in (0, 1)
+        rows_before = counts.cumsum() - counts
+        step = np.arange(len(row)) - (rows_before - first.astype(np.int64))[row]
+        table = rows.iloc[row].assign(
+            start=np.minimum(start[row] + step * step_s[row], end[row]).clip(low, high),
+            end=np.minimum(start[row] + (step + 1) * step_s[row], end[row]).clip(low, high),
+            cores=usage.values[usage.offsets[task[row]] + step] / parts[row],
+            held=held[row],
         )
-        cores = usage.values[usage.offsets[task[row]] + step] / parts[row]
-        table = rows.iloc[row].assign(start=begins, end=ends, cores=cores, held=floats(rows, "cores")[row])
-        yield Loads(low, high, table, timeline(floats(table, "start"), floats(table, "end")))
+        yield _with_timeline(low, high, table)
 
 
 def _by_slot(rows: pd.DataFrame, usage: Profiles, chunk: int) -> Iterator[Loads]:
     """A row for each busy server in each slot."""
-    origin, server, task = rows.start.min(), integers(rows, "server"), integers(rows, "task")
-    first, stop = (
-        np.rint((floats(rows, name) - origin) / SLOT_S).astype(np.int64) for name in ("start", "end")
-    )
-    width = max(chunk // (server.max() + 1), 1)
+    origin = rows.start.min()
+    server = integers(rows, "server")
+    task = integers(rows, "task")
+    first = np.rint((floats(rows, "start") - origin) / SLOT_S).astype(np.int64)
+    stop = np.rint((floats(rows, "end") - origin) / SLOT_S).astype(np.int64)
+    servers = server.max() + 1
+    width = max(chunk // servers, 1)  # slots in a chunk
     for low in range(0, stop.max(), width):
-        grid = np.zeros((server.max() + 1, width))
-        _add_profiles(grid, low, server, task, first, stop, *usage[:2])
+        grid = np.zeros((servers, width))
+        _add_profiles(grid, low, server, task, first, stop, usage.offsets, usage.values)
         slot, busy = np.nonzero(grid.T)
         start = origin + SLOT_S * (low + slot)
         table = pd.DataFrame(
             {"server": busy, "start": start, "end": start + SLOT_S, "cores": grid[busy, slot]}, copy=False
         )
-        begins, ends = origin + SLOT_S * low, origin + SLOT_S * (low + width)
-        changes = timeline(floats(table, "start"), floats(table, "end"))
-        yield Loads(begins if low else -np.inf, ends if low + width < stop.max() else np.inf, table, changes)
+        high = low + width
+        begins = origin + SLOT_S * low if low > 0 else -np.inf
+        ends = origin + SLOT_S * high if high < stop.max() else np.inf
+        yield _with_timeline(begins, ends, table)
 
 
 @kernel
@@ -133,8 +151,11 @@ def _add_profiles(
     offsets: np.ndarray,
     values: np.ndarray,
 ) -> None:
+    """Add each placement's use to a grid of servers by slots, which begins at the slot `low`."""
+    high = low + grid.shape[1]
     for row in range(len(task)):
-        if first[row] < low + grid.shape[1] and stop[row] > low:
-            offset, length = offsets[task[row]], offsets[task[row] + 1] - offsets[task[row]]
-            for slot in range(max(first[row], low), min(stop[row], first[row] + length, low + grid.shape[1])):
+        if first[row] < high and stop[row] > low:
+            offset = offsets[task[row]]
+            length = offsets[task[row] + 1] - offset
+            for slot in range(max(first[row], low), min(stop[row], first[row] + length, high)):
                 grid[server[row], slot - low] += values[offset + slot - first[row]]

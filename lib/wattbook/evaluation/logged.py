@@ -10,7 +10,7 @@ from wattbook.core.hardware import gpus_w
 from wattbook.core.schedule import Schedule, floats, integers
 from wattbook.evaluation import accounting, metering
 
-TOLERANCE_S = 600.0
+TOLERANCE_S = 600.0  # a simulated wait this close to the logged one counts as agreeing with it
 
 
 def waits(schedule: Schedule, tasks: pd.DataFrame) -> pd.DataFrame:

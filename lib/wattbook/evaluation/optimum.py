@@ -35,20 +35,23 @@ def best_power(seconds: np.ndarray, net_w: np.ndarray, price: np.ndarray, batter
         )
     most_w = 1000.0 * battery.kw
     surplus_w = (-net_w).clip(0, most_w)
-    limits_w = np.array([surplus_w, most_w - surplus_w, net_w.clip(0, most_w)])  # as the unknowns below
+    # The most that can be charged from surplus, charged from the grid, and discharged.
+    limits_w = np.array([surplus_w, most_w - surplus_w, net_w.clip(0, most_w)])
     limits_kwh = np.array([np.bincount(period, watts * seconds) for watts in limits_w]) / JOULES_PER_KWH
 
-    change_kwh = np.diff(_best_levels(limits_kwh, price[begins_period], battery), prepend=0)
+    change_kwh = np.diff(_best_stored_kwh(limits_kwh, price[begins_period], battery), prepend=0)
     one_way = np.sqrt(battery.efficiency)
     charged_kwh = change_kwh.clip(0) / one_way
     from_surplus_kwh = np.minimum(charged_kwh, limits_kwh[0])
-    moved_kwh = np.array([from_surplus_kwh, charged_kwh - from_surplus_kwh, (-change_kwh).clip(0) * one_way])
+    discharged_kwh = (-change_kwh).clip(0) * one_way
+    moved_kwh = np.array([from_surplus_kwh, charged_kwh - from_surplus_kwh, discharged_kwh])
+    # Within a period, each interval moves the same share of its limit.
     shares = np.divide(moved_kwh, limits_kwh, np.zeros_like(moved_kwh), where=limits_kwh > 0)
     from_surplus_w, from_grid_w, discharged_w = shares[:, period] * limits_w
     return from_surplus_w + from_grid_w - discharged_w
 
 
-def _best_levels(limits_kwh: np.ndarray, price: np.ndarray, battery: Battery) -> np.ndarray:
+def _best_stored_kwh(limits_kwh: np.ndarray, price: np.ndarray, battery: Battery) -> np.ndarray:
     """What to have in store at the end of each period.
 
     The unknowns, in kWh for each period, are the charge from surplus, the charge from the grid, the discharge, and the

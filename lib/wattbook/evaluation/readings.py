@@ -1,9 +1,10 @@
 """What a schedule comes to: the meter's energy, the supply that covers it, and its carbon and cost."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wattbook.battery import JOULES_PER_KWH
 from wattbook.core import series, site
@@ -12,7 +13,16 @@ from wattbook.core.schedule import Schedule
 from wattbook.core.site import Battery, Embodied, Surroundings
 from wattbook.errors import InputError
 from wattbook.evaluation import metering
-from wattbook.evaluation.metering import BUSY, COOLING, OVERLOADED, PEAK, SERVER, TRANSITION, UNSERVED, Draw
+from wattbook.evaluation.integrating import (
+    BUSY,
+    COOLING,
+    OVERLOADED,
+    PEAK,
+    SERVER,
+    TRANSITION,
+    UNSERVED,
+    Draw,
+)
 
 MAX_STEPS = 10_000_000
 YEAR_S = 365.25 * series.DAY
@@ -44,16 +54,46 @@ def meter(
     battery: Battery | None = None,
     embodied: Embodied | None = None,
 ) -> pd.Series:
-    """Energy of servers, cooling and switching over the schedule's window, their sum, and the peak power.
+    """Meter any schedule: its energy and peak power, and with series its carbon, cost and sources of power.
+
+    Energy is the exact integral of power over the schedule's window. The meter reads only the schedule and the
+    cluster, so it judges a schedule that was made elsewhere as it does one of ours.
 
     Parameters
     ----------
+    schedule
+        What ran where and when, and when each server was awake.
+    cluster
+        A cluster, its file, its dict or a bundled name.
     carbon, price
-        In g/kWh and money per kWh. They apply to the energy from the grid.
+        The grid's carbon intensity in g/kWh, and its price per kWh. They apply to the energy from the grid.
     supply
         Renewable power in W. It splits the total into renewable and grid energy, and what is left is curtailed.
-    weather, battery, embodied
-        As for `simulate`.
+    weather
+        The outside temperature in °C, for a cluster whose cooling follows it.
+    battery
+        A `Battery` between the supply, the grid and the load.
+    embodied
+        The carbon from making the equipment, as an `Embodied`.
+
+    Returns
+    -------
+    pandas.Series
+        `server_kwh`, `cooling_kwh`, `transition_kwh` (switching), their sum `total_kwh`, `peak_w` and `pue`. Each
+        series, a battery, GPUs and use profiles add their figures, under the names that they have in a run's summary.
+
+    Examples
+    --------
+    Half of one server is busy for an hour.
+
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> tasks = pd.DataFrame({"submit": [0], "duration": [3600], "cores": [2]})
+    >>> cluster = {"servers": [{"count": 1, "cores": 4, "idle_w": 100, "peak_w": 300}]}
+    >>> schedule = wb.simulate(tasks, cluster).schedule
+    >>> carbon = pd.Series([400, 200], index=[0, 1800])
+    >>> wb.meter(schedule, cluster, carbon)[["total_kwh", "carbon_kg", "peak_w"]].round(3).to_dict()
+    {'total_kwh': 0.2, 'carbon_kg': 0.06, 'peak_w': 200.0}
     """
     around = site.surroundings(
         "UTC", battery, embodied, carbon=carbon, price=price, supply=supply, weather=weather
@@ -82,7 +122,7 @@ def battery_looks_at(around: Surroundings) -> set[str]:
 
 
 def readings(schedule: Schedule, cluster: Cluster, around: Surroundings) -> dict[str, float]:
-    """`meter`, as a dict."""
+    """What `meter` gives, as a dict, for arguments that are already checked."""
     found = metered(schedule, cluster, around)
     figures = totals(found, around) | embodied_kg(found, cluster, around)
     figures |= {"peak_w": found.sums[:, PEAK].max(initial=0), "pue": pue(figures)}
@@ -98,52 +138,53 @@ def readings(schedule: Schedule, cluster: Cluster, around: Surroundings) -> dict
 
 
 def metered(
-    schedule: Schedule, cluster: Cluster, around: Surroundings, cuts: Any = (), keeps_draw: bool = False
+    schedule: Schedule, cluster: Cluster, around: Surroundings, cuts: ArrayLike = (), keeps_draw: bool = False
 ) -> Metered:
     """Meter a schedule, with an edge at every step of the series and at the further times `cuts`.
 
     The draw is empty unless the supply stage needs it, or it is asked for.
     """
     edges, values = common_steps(schedule.start, schedule.end, cuts, around.series)
-    keeps_draw = keeps_draw or _has_own_power(values, around)
+    keeps_draw = keeps_draw or _has_supply_or_battery(values, around)
     sums, draw = metering.measure(schedule, cluster, edges, values.get("weather"), keeps_draw)
     return Metered(edges, values, sums, draw, {})
 
 
 def common_steps(
-    start: float, end: float, cuts: Any, given: dict[str, pd.Series]
+    start: float, end: float, cuts: ArrayLike, given: dict[str, pd.Series]
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """A window's edges at every cut and every step of the series, and each series' values between them."""
-    if start < end and not given and not len(cuts):
+    if start < end and not given and not np.size(cuts):
         return np.array([start, end], float), {}
     steps = {name: series.over(values, start, end) for name, values in given.items()}
+    edges_of_series = [own_edges for own_edges, _ in steps.values()]
     # A stable sort merges runs that are in order already, as each series' edges are.
-    every = np.sort(np.concatenate([[start, end], cuts, *(own for own, _ in steps.values())]), kind="stable")
-    edges = every[np.append(True, every[1:] > every[:-1])]
-    return edges, {name: _on(edges, own, values) for name, (own, values) in steps.items()}
+    times = np.sort(np.concatenate([[start, end], cuts, *edges_of_series]), kind="stable")
+    edges = times[np.append(True, times[1:] > times[:-1])]
+    return edges, {name: _in_finer_steps(values, own, edges) for name, (own, values) in steps.items()}
 
 
-def _on(edges: np.ndarray, own_edges: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Values that hold between their own edges, for each step between finer ones."""
+def _in_finer_steps(values: np.ndarray, own_edges: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Values that hold between their own edges, repeated for each step between finer ones."""
     if len(own_edges) == len(edges):
         return values.copy()
     return values.repeat(np.diff(np.searchsorted(edges, own_edges)))
 
 
-def _has_own_power(values: dict[str, np.ndarray], around: Surroundings) -> bool:
+def _has_supply_or_battery(values: dict[str, np.ndarray], around: Surroundings) -> bool:
     return "supply" in values or around.battery is not None
 
 
 def amounts(found: Metered, around: Surroundings) -> dict[str, np.ndarray]:
     """For each step, the energy, its carbon and cost, and where it came from."""
-    total_kwh = grid_kwh = found.sums[:, : TRANSITION + 1].sum(axis=1) / JOULES_PER_KWH
+    total_kwh = found.sums[:, SERVER : TRANSITION + 1].sum(axis=1) / JOULES_PER_KWH
+    grid_kwh = total_kwh
     sources = {}
-    if _has_own_power(found.values, around):
+    if _has_supply_or_battery(found.values, around):
         from wattbook.evaluation import supply
 
-        flows_kwh = (
-            supply.flows(found.draw, found.edges, found.values, around, found.prepared) / JOULES_PER_KWH
-        )
+        flows_j = supply.flows(found.draw, found.edges, found.values, around, found.prepared)
+        flows_kwh = flows_j / JOULES_PER_KWH
         flows_kwh[:, supply.GRID] += found.sums[:, TRANSITION] / JOULES_PER_KWH
         grid_kwh = flows_kwh[:, supply.GRID]
         names = supply.FLOWS if around.battery else supply.FLOWS[: supply.CHARGED]
@@ -188,9 +229,12 @@ def embodied_kg(found: Metered, cluster: Cluster, around: Surroundings) -> dict[
 
 def joint_peak_w(sites: list[tuple[Schedule, Cluster, Surroundings]]) -> float:
     """The most that several sites draw at one instant of the window that they share."""
-    draws = [metered(*one, keeps_draw=True).draw for one in sites]
+    draws = [metered(schedule, cluster, around, keeps_draw=True).draw for schedule, cluster, around in sites]
     ends = np.unique(np.concatenate([draw.ends for draw in draws]))
-    return float(np.max(sum(draw.watts[np.searchsorted(draw.ends, ends)] for draw in draws), initial=0))
+    total_w = np.zeros(len(ends))
+    for draw in draws:
+        total_w += draw.watts[np.searchsorted(draw.ends, ends)]
+    return float(total_w.max(initial=0))
 
 
 def pue(figures: dict[str, float]) -> float:
@@ -201,21 +245,46 @@ def pue(figures: dict[str, float]) -> float:
 def power_over_time(
     schedule: Schedule, cluster: ClusterLike, step_s: float = 60.0, weather: pd.Series | None = None
 ) -> pd.DataFrame:
-    """Mean power in W, busy cores and awake servers in each step, indexed by its start. The last may be shorter.
+    """A schedule's mean power, busy cores and awake servers in equal steps of time.
 
     Parameters
     ----------
+    schedule
+        What ran where and when, and when each server was awake.
+    cluster
+        A cluster, its file, its dict or a bundled name.
     step_s
-        The length of a step in seconds.
+        The length of a step in seconds. The last step may be shorter.
     weather
         The outside temperature in °C, for a cluster whose cooling follows it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row of means for each step, indexed by its start in seconds. `server_w`, `cooling_w`, `transition_w`
+        (switching) and their sum `total_w` are in W. The other columns are `busy_cores`, `awake_servers`,
+        `unserved_cores` and `overloaded_servers`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> tasks = pd.DataFrame({"submit": [0, 0], "duration": [3600, 1800], "cores": [2, 2]})
+    >>> cluster = {"servers": [{"count": 1, "cores": 4, "idle_w": 100, "peak_w": 300}]}
+    >>> schedule = wb.simulate(tasks, cluster).schedule
+    >>> wb.power_over_time(schedule, cluster, step_s=1800)[["total_w", "busy_cores"]]
+            total_w  busy_cores
+    time
+    0.0       300.0         4.0
+    1800.0    200.0         2.0
     """
     cluster = read_cluster(cluster)
     around = site.surroundings(weather=weather)
     check(cluster, around)
     edges = _even_edges(schedule, step_s)
     found = metered(schedule, cluster, around, edges)
-    means = _in_steps(found.sums[:, : OVERLOADED + 1], found.edges, edges) / np.diff(edges)[:, None]
+    integrals = _in_coarser_steps(found.sums[:, :PEAK], found.edges, edges)
+    means = integrals / np.diff(edges)[:, None]
     table = pd.DataFrame(means, pd.Index(edges[:-1], name="time"), [*POWER, *USE])
     table.insert(len(POWER), "total_w", table[POWER].sum(axis=1))
     return table
@@ -227,7 +296,9 @@ def flows_over_time(
     """The `amounts` in each step, indexed by its start. `stored_kwh` is what the battery holds at the step's end."""
     edges = _even_edges(schedule, step_s)
     found = metered(schedule, cluster, around, edges)
-    each = {name: _in_steps(values, found.edges, edges) for name, values in amounts(found, around).items()}
+    each = {
+        name: _in_coarser_steps(values, found.edges, edges) for name, values in amounts(found, around).items()
+    }
     if around.battery:
         each["stored_kwh"] = each["stored_kwh"].cumsum().clip(0)
     return pd.DataFrame(each, pd.Index(edges[:-1], name="time"))
@@ -241,7 +312,7 @@ def _even_edges(schedule: Schedule, step_s: float) -> np.ndarray:
     return np.append(starts[starts < schedule.end], schedule.end)
 
 
-def _in_steps(rows: np.ndarray, own_edges: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def _in_coarser_steps(rows: np.ndarray, own_edges: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Rows that lie between their own edges, added up between some of those edges."""
     if len(own_edges) == len(edges):
         return rows

@@ -33,18 +33,21 @@ def repacked_grid_kwh(schedule: Schedule, cluster: ClusterLike, supply: pd.Serie
 
     Returns
     -------
-    In kWh, ``whole_servers`` with the fewest servers awake that hold each slot's use, and ``fluid`` where the last
-    of those draws only its used share of its idle power, as in `shifting_bound`.
+    pandas.Series
+        Two figures in kWh. `whole_servers` is with the fewest servers awake that hold each slot's use. In `fluid`, the
+        last of those draws only its used share of its idle power, as in `shifting_bound`.
     """
     cluster = read_cluster(cluster)
     kind = cluster.servers[0]
     usage = _checked_usage(schedule, cluster)
     spare_w = _spare_w(schedule, cluster, supply)
     task = schedule.placements.task.to_numpy(np.int64)
-    servers = _use(usage, task, _first_slots(schedule), len(spare_w)) / kind.cpus
+    servers = _cores_used(usage, task, _first_slots(schedule), len(spare_w)) / kind.cpus
+    awake_w = kind.power_w(0.0) - kind.sleep_w
+    busy_w = kind.power_w(1.0) - kind.power_w(0.0)
     found = {}
     for name, awake in {"whole_servers": np.ceil(servers / (1 + OVERFULL)), "fluid": servers}.items():
-        watts = awake * (kind.power_w(0.0) - kind.sleep_w) + servers * (kind.power_w(1.0) - kind.power_w(0.0))
+        watts = awake * awake_w + servers * busy_w
         found[name] = (watts - spare_w).clip(0).sum() * KWH_PER_WATT_SLOT
     return pd.Series(found)
 
@@ -52,12 +55,7 @@ def repacked_grid_kwh(schedule: Schedule, cluster: ClusterLike, supply: pd.Serie
 def whole_task_bound(
     schedule: Schedule, tasks: pd.DataFrame, cluster: ClusterLike, max_delay_s: float, supply: pd.Series
 ) -> float:
-    """A lower bound in kWh on grid energy, like `shifting_bound`, for tasks that start on a slot and never pause.
-
-    Give each slot a price from 0 to 1. Grid energy is max(demand - supply, 0) in each slot, which is at least the
-    price times (demand - supply). That sum is least where every task takes its own cheapest start, so any prices
-    give a bound (Lagrangian relaxation). Good ones are high where the average of the schedules found so far
-    is short of power. Packing is taken to be perfect, and the supply to be known throughout.
+    """A lower bound on grid energy, like `shifting_bound`, for tasks that start on a slot and never pause.
 
     Parameters
     ----------
@@ -71,6 +69,21 @@ def whole_task_bound(
         The longest delay in seconds.
     supply
         Renewable power in W.
+
+    Returns
+    -------
+    float
+        The bound in kWh.
+
+    Notes
+    -----
+    Give each slot a price from 0 to 1. In each slot::
+
+        grid energy = max(demand - supply, 0) ≥ price·(demand - supply)
+
+    The sum of the right side is least where every task takes its own cheapest start, so any prices give a bound
+    (Lagrangian relaxation). Good ones are high where the average of the schedules found so far is short of power.
+    Packing is taken to be perfect, and the supply to be known throughout.
     """
     cluster = read_cluster(cluster)
     kind = cluster.servers[0]
@@ -87,24 +100,25 @@ def whole_task_bound(
     task = schedule.placements.task.to_numpy(np.int64)
     first = _first_slots(schedule)
     moves = workload.column(tasks, "latency", 0)[task] == 0
-    unmoved_w = core_w * _use(usage, task[~moves], first[~moves], count) - spare_w
+    unmoved_w = core_w * _cores_used(usage, task[~moves], first[~moves], count) - spare_w
     task = task[moves]
     first = first[moves]
-    moved_w = core_w * _use(usage, task, first, count)
+    moved_w = core_w * _cores_used(usage, task, first, count)
     typical_w = max(moved_w.mean(), 1e-9)
 
     best = 0.0
     for turn in range(ROUNDS):
         softness_w = typical_w / (turn + 1)  # prices that jump from 0 to 1 would send all tasks to and fro
         price = (0.5 + (unmoved_w + moved_w) / softness_w).clip(0, 1)
-        starts = _cheapest_starts(usage.offsets, usage.values, task, first, price, most_delay)
-        cheapest_w = core_w * _use(usage, task, starts, count)
+        starts = _cheapest_starts(usage, task, first, price, most_delay)
+        cheapest_w = core_w * _cores_used(usage, task, starts, count)
         best = max(best, price @ (unmoved_w + cheapest_w))
-        moved_w += (cheapest_w - moved_w) * 2 / (turn + 3)
+        moved_w += (cheapest_w - moved_w) * 2 / (turn + 3)  # an average in which later rounds weigh more
     return float(best * KWH_PER_WATT_SLOT)
 
 
 def _checked_usage(schedule: Schedule, cluster: Cluster) -> Profiles:
+    """The schedule's profiles, once it and the cluster are known to suit these yardsticks."""
     kind = cluster.servers[0]
     is_linear = np.allclose(
         [kind.power_w(use) for use in np.linspace(0, 1, 11)],
@@ -133,18 +147,12 @@ def _first_slots(schedule: Schedule) -> np.ndarray:
     return np.rint((schedule.placements.start.to_numpy() - schedule.start) / SLOT_S).astype(np.int64)
 
 
-def _use(usage: Profiles, task: np.ndarray, first: np.ndarray, count: int) -> np.ndarray:
-    """The cores that these tasks use in each of the window's slots."""
-    return _added(usage.offsets, usage.values, task, first, count)
-
-
 @kernel
-def _added(
-    offsets: np.ndarray, values: np.ndarray, task: np.ndarray, first: np.ndarray, count: int
-) -> np.ndarray:
+def _cores_used(usage: Profiles, task: np.ndarray, first: np.ndarray, count: int) -> np.ndarray:
+    """The cores that these tasks use in each of so many slots, if each starts in its slot `first`."""
     total = np.zeros(count)
     for row in range(len(task)):
-        profile = values[offsets[task[row]] : offsets[task[row] + 1]]
+        profile = usage.values[usage.offsets[task[row]] : usage.offsets[task[row] + 1]]
         for i in range(max(-first[row], 0), min(len(profile), count - first[row])):
             total[first[row] + i] += profile[i]
     return total
@@ -152,20 +160,16 @@ def _added(
 
 @kernel
 def _cheapest_starts(
-    offsets: np.ndarray,
-    values: np.ndarray,
-    task: np.ndarray,
-    first: np.ndarray,
-    price: np.ndarray,
-    most_delay: int,
+    usage: Profiles, task: np.ndarray, first: np.ndarray, price: np.ndarray, most_delay: int
 ) -> np.ndarray:
     """For each task, the earliest of its cheapest starts. Slots outside the window cost nothing."""
     starts = first.copy()
-    costs = np.empty(most_delay + 1)
+    costs = np.empty(most_delay + 1)  # of one task, by its delay in slots
     for row in range(len(task)):
-        profile = values[offsets[task[row]] : offsets[task[row] + 1]]
+        profile = usage.values[usage.offsets[task[row]] : usage.offsets[task[row] + 1]]
         costs[:] = 0.0
         for i in range(len(profile)):
+            # Add this step of the profile to the cost of every delay that puts it within the window.
             slot = first[row] + i
             too_early = max(-slot, 0)
             prices = price[slot + too_early : max(slot + most_delay + 1, 0)]

@@ -19,7 +19,7 @@ from wattbook.core.site import GOALS, Battery, Surroundings
 from wattbook.errors import InputError, PolicyError
 from wattbook.evaluation import dispatch, optimum
 from wattbook.evaluation.dispatch import ASK_S, Outlook
-from wattbook.evaluation.metering import Draw
+from wattbook.evaluation.integrating import Draw
 from wattbook.forecast import signals
 from wattbook.jit import inlined, kernel
 from wattbook.stopping import stop_if_asked
@@ -52,29 +52,30 @@ def flows(
     supply_w = np.array(values["supply"]) if "supply" in values else np.zeros(len(found))
     if supply_w.min(initial=0) < 0:
         raise InputError(f"the supply cannot be negative, but falls to {supply_w.min():g} W")
-    if around.battery is None or not len(found):
+    battery = around.battery
+    if battery is None or not len(found):
         _without_battery(draw, edges, supply_w, found)
         return found
     if edges[-1] - edges[0] > MAX_YEARS * 365 * series.DAY:
         raise InputError(f"a battery can be followed for at most {MAX_YEARS} years; meter a shorter window")
 
-    battery = around.battery
-    goal = goal_of(battery, around.series)
-    unknown = np.full(len(found), np.nan)
-    steps = Steps(edges, supply_w, *(values.get(name, unknown) for name in ("carbon", "price", goal)))
+    absent = np.full(len(found), np.nan)
+    steps = Steps(
+        edges,
+        supply_w,
+        carbon=values.get("carbon", absent),
+        price=values.get("price", absent),
+        goal=values.get(goal_of(battery, around.series), absent),
+    )
     optimum_w = np.zeros(0)
     if battery.dispatch == "optimum":
         draw, optimum_w = _optimum(draw, steps, battery)
-    names = frozenset(looks_at(battery, around.series))
-    if names not in prepared:
-        prepared[names] = _signals(names, draw, edges[0], around)
-    empty, news = prepared[names]
-    seen = {name: signal.copy() for name, signal in empty.items()}
-    state = Outlook(**seen, goal=seen.get(goal, signals.NO_SIGNAL))
+    state, news = _outlook(battery, draw, edges[0], around, prepared)
     function = dispatch.BY_NAME[battery.dispatch] if isinstance(battery.dispatch, str) else battery.dispatch
     site = _site(battery)
-    loop_arguments = draw, steps, news, optimum_w, found
-    always_answered = calling.loop_with(_with_battery, function, "dispatch", (site, state), *loop_arguments)
+    always_answered = calling.loop_with(
+        _with_battery, function, "dispatch", (site, state), draw, steps, news, optimum_w, found
+    )
     if not always_answered:
         raise PolicyError(
             f"the dispatch {getattr(function, '__name__', '')} must return watts on every path, "
@@ -113,8 +114,9 @@ def check(around: Surroundings) -> None:
     needed = fields.intersection(GOALS)
     if around.battery.goal or "goal" in fields or function in ("threshold", "plan"):
         needed.add(goal_of(around.battery, around.series) or "carbon or price")
-    for name in sorted(needed - around.series.keys()):
-        raise InputError(f"the battery's dispatch {called} needs a series of {name}")
+    missing = needed - around.series.keys()
+    if missing:
+        raise InputError(f"the battery's dispatch {called} needs a series of {min(missing)}")
     if "threshold" in fields and around.battery.threshold is None:
         raise InputError(f"the battery's dispatch {called} reads a threshold, so give the battery one")
 
@@ -128,13 +130,27 @@ def _site(battery: Battery) -> np.recarray:
     return site
 
 
+def _outlook(
+    battery: Battery, draw: Draw, start: float, around: Surroundings, prepared: dict
+) -> tuple[Outlook, np.recarray]:
+    """A new `state` for the battery's dispatch, and the news that will fill it."""
+    names = frozenset(looks_at(battery, around.series))
+    if names not in prepared:
+        prepared[names] = _signals(names, draw, start, around)
+    empty, news = prepared[names]
+    seen = {name: signal.copy() for name, signal in empty.items()}
+    goal = seen.get(goal_of(battery, around.series), signals.NO_SIGNAL)
+    return Outlook(**seen, goal=goal), news
+
+
 def _signals(
     names: frozenset[str], draw: Draw, start: float, around: Surroundings
 ) -> tuple[dict[str, np.recarray], np.recarray]:
     """Empty signals for the series that the dispatch looks at, and the news that will fill them."""
     seen: dict[str, np.recarray] = {}
     news = [signals.NO_NEWS]
-    if given := {name: around.series[name] for name in series.SIGNALS if name in names}:
+    given = {name: around.series[name] for name in series.SIGNALS if name in names}
+    if given:
         seen, of_series = signals.prepare(given, around.forecast, start, draw.ends[-1])
         news.append(of_series)
     if "load" in names:
@@ -182,8 +198,10 @@ def _without_battery(draw: Draw, edges: np.ndarray, supply_w: np.ndarray, found:
         until = min(draw.ends[row], edges[step + 1])
         _book(found, step, draw.watts[row], supply_w[step], 0.0, until - now)
         now = until
-        row += now == draw.ends[row]
-        step += now == edges[step + 1]
+        if now == draw.ends[row]:
+            row += 1
+        if now == edges[step + 1]:
+            step += 1
 
 
 def _with_battery(
@@ -196,10 +214,7 @@ def _with_battery(
     optimum_w: np.ndarray,
     found: np.ndarray,
 ) -> bool:
-    """Walk from change to change, and return whether the dispatch always answered with a number.
-
-    The store is taken to be well mixed: what it gives out is renewable by the share of it that came from surplus.
-    """
+    """Walk from change to change, filling `found`, and return whether the dispatch always answered with a number."""
     site = sites[0]
     # These are read once, so that a dispatch which writes to `site` cannot change the battery.
     usable_kwh = site.kwh
@@ -207,17 +222,13 @@ def _with_battery(
     efficiency = site.efficiency
     now = next_ask = steps.edges[0]
     stored_kwh = renewable_kwh = wanted_w = 0.0
-    row = step = told = 0
+    row = step = published = 0
     while step < len(found):
         stop_if_asked()
         load_w = draw.watts[row]
         supply_w = steps.supply_w[step]
         if now >= next_ask or len(optimum_w) or _has_changed(site, load_w, steps, step):
-            while told < len(news) and news[told].time <= now:
-                signals.publish(
-                    news[told], (state.carbon, state.price, state.supply, state.load)[news[told].signal]
-                )
-                told += 1
+            published = _publish_until(now, news, published, state)
             _describe(site, now, load_w, steps, step, stored_kwh)
             site.optimum_w = optimum_w[row] if len(optimum_w) else 0.0
             wanted_w = ask(site, state)
@@ -226,31 +237,59 @@ def _with_battery(
             if now >= next_ask:
                 next_ask += ASK_S
 
+        # The battery follows until the next change, or until it is full or empty. It gives no more than is lacking.
         until = min(draw.ends[row], steps.edges[step + 1], next_ask)
-        battery_w = min(max(wanted_w, -most_w, min(supply_w - load_w, 0.0)), most_w)
+        surplus_w = supply_w - load_w
+        battery_w = min(max(wanted_w, -most_w, min(surplus_w, 0.0)), most_w)
         active_s = min(seconds_to_limit(battery_w, stored_kwh, usable_kwh, efficiency), until - now)
         _book(found, step, load_w, supply_w, battery_w, active_s)
         _book(found, step, load_w, supply_w, 0.0, until - now - active_s)
 
         change_j = filling_w(battery_w, efficiency) * active_s
-        if battery_w > 0:
-            share = min(max(supply_w - load_w, 0.0) / battery_w, 1.0)
-        else:
-            share = min(renewable_kwh / stored_kwh, 1.0) if stored_kwh > 0 else 0.0
+        share = _renewable_share(battery_w, surplus_w, renewable_kwh, stored_kwh)
+        if battery_w < 0:
             found[step, RENEWABLE] -= share * battery_w * active_s
         found[step, STORED] += change_j
         stored_kwh = min(max(stored_kwh + change_j / JOULES_PER_KWH, 0.0), usable_kwh)
         renewable_kwh = max(renewable_kwh + share * change_j / JOULES_PER_KWH, 0.0)
 
         now = until
-        row += now == draw.ends[row]
-        step += now == steps.edges[step + 1]
+        if now == draw.ends[row]:
+            row += 1
+        if now == steps.edges[step + 1]:
+            step += 1
     return True
 
 
 @inlined
+def _publish_until(now: float, news: np.recarray, published: int, state: Outlook) -> int:
+    """Write the news that is due into the state, and return how many items are then published."""
+    while published < len(news) and news[published].time <= now:
+        item = news[published]
+        by_number = (state.carbon, state.price, state.supply, state.load)
+        signals.publish(item, by_number[item.signal])
+        published += 1
+    return published
+
+
+@inlined
+def _renewable_share(battery_w: float, surplus_w: float, renewable_kwh: float, stored_kwh: float) -> float:
+    """The share of the battery's power that is renewable.
+
+    The store is taken to be well mixed: what it gives out is renewable by the share of it that came from surplus.
+    """
+    if battery_w > 0:
+        return min(max(surplus_w, 0.0) / battery_w, 1.0)
+    return min(renewable_kwh / stored_kwh, 1.0) if stored_kwh > 0 else 0.0
+
+
+@inlined
 def _has_changed(site: Record, load_w: float, steps: Steps, step: int) -> bool:
-    """Whether the dispatch has news. A mere cut in time, as for a plot, is none, and so changes no result."""
+    """Whether the load or a series differs from what the dispatch last saw.
+
+    A mere cut in time, as for a plot, is no change, and so alters no result.
+    """
+    # A series that is not given is NaN, for which != would always be true.
     series_changed = abs(steps.carbon[step] - site.carbon) > 0 or abs(steps.price[step] - site.price) > 0
     return series_changed or load_w != site.load_w or steps.supply_w[step] != site.supply_w
 
