@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -70,3 +72,18 @@ def test_generated_wind_is_like_the_real(real):
     assert [made.autocorr(lag) for lag in (1, 6, 18)] == pytest.approx(
         [measured.autocorr(lag) for lag in (1, 6, 18)], abs=0.05
     )
+
+
+def test_training_leaves_the_number_of_torchs_threads_as_it_was():
+    import torch
+
+    history = pd.DataFrame(
+        {"submit": 0, "duration": [60, 90], "cores": 1, "latency": 0, "priority": 0, "user": 1, "job": [1, 2]}
+    )
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        forecast.by_network(history, history.assign(submit=100), epochs=1, seed=time.time_ns())  # not cached
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)

@@ -67,7 +67,7 @@ def all_it_can_reach(task, state):
     total = 0.0
     for signal in (state.carbon, state.price, state.supply):
         for step in signal:
-            for held in (step.value, step.usual, step.outlook, step.surprise, step.spread):
+            for held in (step.value, step.usual, step.outlook, step.surprise, step.deviation):
                 total += 0 if np.isnan(held) else held
         total += wb.expected(signal, task.now, task.now + 40 * HOUR) + wb.last_reading(signal)
     return task.now if task.asked else task.now + total % 600

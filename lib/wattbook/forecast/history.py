@@ -22,11 +22,10 @@ HORIZONS = 48  # hours ahead
 FADE_H = 24.0  # the time in which the simple rule lets a difference from the usual fall to 1/e
 PROFILE_DAYS = 28  # the usual day is the mean of so many, of which the later weigh more
 MEMORY_WEEKS = 13  # the regression is fitted once a week, on so many weeks
+LOOK_BACK_WEEKS = 9  # an example rests on values that rest on earlier ones in turn, this far back in all
 RIDGE = 100.0  # the simple rule weighs as much as this many examples
 AHEAD = np.arange(HORIZONS)
-LAGS_H = np.array(
-    [0, 1, 2, 3, 5, 8, 12, 17, 20, 22, 23, 24, 25]
-)  # the earlier hours that the regression goes by
+LAGS_H = np.array([0, 1, 2, 3, 5, 8, 12, 17, 20, 22, 23, 24, 25])  # the earlier hours among the inputs
 CYCLES_A_WEEK = np.array([*range(1, 22), 28, 35, 42])  # of the waves that tell it the time; 7 is one a day
 RETURN_CYCLES = [7, 14]  # of those that also scale the difference from the day's mean
 
@@ -48,7 +47,7 @@ class _Past(NamedTuple):
     profile: np.ndarray  # the usual value at this time of day
     day_mean: np.ndarray
     week_mean: np.ndarray
-    spread: np.ndarray  # the standard deviation of the last week
+    deviation: np.ndarray  # the standard deviation of the last week
     low: np.ndarray  # values beyond these two count as spikes
     high: np.ndarray
     repeats: np.ndarray  # how much of the profile's rise and fall has recurred in the last week, from 0 to 1
@@ -69,13 +68,21 @@ def from_history(series: pd.Series) -> pd.DataFrame:
 
     Returns
     -------
-    A table in the series' unit. Its index is when each forecast was made, and its columns are how many seconds later
-    the forecast hour ends. A series that has not yet been negative gets no negative forecast.
+    pandas.DataFrame
+        Forecasts in the series' unit. The index is when each was made, and the columns are how many seconds later
+        the forecast hour ends. A series that has not yet been negative gets no negative forecast.
 
     Examples
     --------
+    After three days that are clean from 8 to 16 h, the forecast at midnight expects a fourth.
+
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> day = [400] * 8 + [200] * 8 + [400] * 8
+    >>> carbon = pd.Series(day * 3, pd.date_range("2023-01-01", periods=72, freq="h", tz="UTC"))
     >>> table = wb.forecast.from_history(carbon)
-    >>> table[6 * 3600]  # the sixth hour ahead
+    >>> table.loc["2023-01-04 00:00", [6 * 3600, 12 * 3600]].round().to_dict()
+    {21600: 400.0, 43200: 200.0}
     """
     edges, readings = stepping.steps(series)
     made = outlook(edges, readings)
@@ -106,9 +113,9 @@ def outlook(edges: np.ndarray, readings: np.ndarray, first: int = 0, stop: int |
     if not len(steps):
         return Forecasts(steps, np.zeros(0), np.zeros((0, HORIZONS)))
 
-    # An example rests on values that rest on earlier ones in turn, up to nine weeks back in all.
+    # Hours that are too old to affect these forecasts are left out.
     first_week = hours_over[steps[skipped]] // WEEK_H
-    unused_h = WEEK_H * max(first_week - MEMORY_WEEKS - 9, 0)
+    unused_h = WEEK_H * max(first_week - MEMORY_WEEKS - LOOK_BACK_WEEKS, 0)
     needed = steps[hours_over[steps] > unused_h]
     rows = hours_over[needed] - unused_h
     hour_edges = edges[0] + HOUR * (unused_h + np.arange(rows[-1] + 1))
@@ -127,7 +134,7 @@ def _hourly_means(edges: np.ndarray, readings: np.ndarray, hour_edges: np.ndarra
     cuts = np.sort(np.concatenate([inner, hour_edges]), kind="stable")
     step = np.searchsorted(edges, cuts[:-1], "right") - 1
     pieces = readings[step.clip(max=len(readings) - 1)]
-    known_s = np.diff(cuts) * ~np.isnan(pieces)
+    known_s = np.where(np.isnan(pieces), 0.0, np.diff(cuts))
     firsts = np.searchsorted(cuts, hour_edges[:-1])
     with np.errstate(invalid="ignore"):
         return np.add.reduceat(np.nan_to_num(pieces) * known_s, firsts) / np.add.reduceat(known_s, firsts)
@@ -136,35 +143,60 @@ def _hourly_means(edges: np.ndarray, readings: np.ndarray, hour_edges: np.ndarra
 def _past_of(
     edges: np.ndarray, readings: np.ndarray, hour_edges: np.ndarray, rows: np.ndarray, latest: np.ndarray
 ) -> _Past:
-    """`latest` is the last reading at each of the `rows`."""
+    """The series' past between these hour edges. `latest` is the last reading at each of the `rows`."""
     actual = pd.Series(np.append(np.full(WEEK_H, np.nan), _hourly_means(edges, readings, hour_edges)))
-    mean = actual.fillna(actual.groupby(actual.index % DAY_H).ffill(limit=7)).ffill()
+    on_earlier_days = actual.groupby(actual.index % DAY_H).ffill(limit=7)
+    mean = actual.fillna(on_earlier_days).ffill()
     last = np.full(len(mean), np.nan)
     last[WEEK_H + rows - 1] = latest
-    last = np.where(np.isnan(last), mean, last)
 
+    low, high = _spike_limits(mean)
+    despiked = mean.clip(low, high)
+    last_week = despiked.rolling(WEEK_H, min_periods=1)
+    days = _last_days(mean.to_numpy(), PROFILE_DAYS)
+    profile = _profile(days, low.to_numpy(), high.to_numpy())
+    repeats = _repeats(profile, despiked)
+    was_zero = (days[:, :7] == 0) | np.isnan(days[:, :7])
+    has_yesterday = ~np.isnan(days[:, 1])
+    return _Past(
+        actual=actual.to_numpy(),
+        mean=mean.to_numpy(),
+        last=np.where(np.isnan(last), mean, last),
+        profile=profile.to_numpy(),
+        day_mean=despiked.rolling(DAY_H, min_periods=1).mean().to_numpy(),
+        week_mean=last_week.mean().to_numpy(),
+        deviation=last_week.std().to_numpy(),
+        low=low.to_numpy(),
+        high=high.to_numpy(),
+        repeats=repeats,
+        dark=has_yesterday & was_zero.all(axis=1) & (repeats > 0.5),
+    )
+
+
+def _spike_limits(mean: pd.Series) -> tuple[pd.Series, pd.Series]:
+    """A spike is further outside the last week's usual range than that range is wide."""
     bottom = -_usual_top(-mean)
     top = _usual_top(mean)
-    low = (bottom - (top - bottom)).fillna(-np.inf)
-    high = (top + (top - bottom)).fillna(np.inf)
+    width = top - bottom
+    return (bottom - width).fillna(-np.inf), (top + width).fillna(np.inf)
 
-    days = _last_days(mean.to_numpy(), PROFILE_DAYS)
+
+def _profile(days: np.ndarray, low: np.ndarray, high: np.ndarray) -> pd.Series:
+    """The usual value at each hour's time of day: a mean of the known days without spikes, weighted to the later."""
     weights = np.arange(PROFILE_DAYS, 0.0, -1)
-    calm_days = np.minimum(np.maximum(days, low.to_numpy()[:, None]), high.to_numpy()[:, None])
     is_known = ~np.isnan(days)
-    calm_days[~is_known] = 0
-    profile = pd.Series(calm_days @ weights) / (is_known @ weights)
-    calm = mean.clip(low, high)
+    despiked = np.minimum(np.maximum(days, low[:, None]), high[:, None])
+    despiked[~is_known] = 0
+    return pd.Series(despiked @ weights) / (is_known @ weights)
+
+
+def _repeats(profile: pd.Series, despiked: pd.Series) -> np.ndarray:
+    """The slope, from 0 to 1, of the last week's hourly changes on those that the profile led one to expect."""
     usual_change = profile.diff().shift(DAY_H)
-    agreement = _weekly_sum(usual_change * calm.diff())
+    agreement = _weekly_sum(usual_change * despiked.diff())
     variation = _weekly_sum(usual_change**2)
-    varies = variation > 1e-20 * _weekly_sum(calm**2)  # by more than rounding
-    repeats = np.divide(agreement, variation, out=np.ones(len(mean)), where=varies).clip(0, 1)
-    day_mean = calm.rolling(DAY_H, min_periods=1).mean()
-    calm_week = calm.rolling(WEEK_H, min_periods=1)
-    dark = is_known[:, 1] & ((days[:, :7] == 0) | ~is_known[:, :7]).all(axis=1) & (repeats > 0.5)
-    parts = actual, mean, last, profile, day_mean, calm_week.mean(), calm_week.std(), low, high, repeats, dark
-    return _Past(*map(np.asarray, parts))
+    varies = variation > 1e-20 * _weekly_sum(despiked**2)  # by more than rounding
+    return np.divide(agreement, variation, out=np.ones(len(profile)), where=varies).clip(0, 1)
 
 
 def _usual_top(mean: pd.Series) -> pd.Series:
@@ -190,17 +222,16 @@ def _weekly_sum(values: pd.Series) -> np.ndarray:
 def _forecasts(past: _Past, rows: np.ndarray, first_week: int) -> np.ndarray:
     """The forecasts at the rows from `first_week` on. Each week's regressions have seen only the weeks before it."""
     now = rows + WEEK_H - 1
-    rule = _simple_rule(past, now)
+    values = _simple_rule(past, now)
     inputs = _inputs(past, now)
-    errors = _calmed(past, now, _ahead(past.actual, now, HORIZONS)) - rule
+    errors = _without_spikes(past, now, _ahead(past.actual, now, HORIZONS)) - values
     errors[np.isnan(errors)] = 0  # in a gap, the rule is taken to have been right
 
     weeks = rows[-1] // WEEK_H + 1
     week_starts = WEEK_H * np.arange(weeks + 1)
+    # At the start of each week, how many rows have begun, and of how many all the hours ahead are over.
     begun = np.searchsorted(rows, week_starts)
-    answered = np.searchsorted(
-        rows + HORIZONS, week_starts, "right"
-    )  # all 48 hours of these rows are over by then
+    answered = np.searchsorted(rows + HORIZONS, week_starts, "right")
     # For each week, the products of the inputs with themselves and with the errors, over the rows that it adds.
     squares = np.zeros((weeks, inputs.shape[1], inputs.shape[1]))
     products = np.zeros((weeks, inputs.shape[1], HORIZONS))
@@ -214,10 +245,10 @@ def _forecasts(past: _Past, rows: np.ndarray, first_week: int) -> np.ndarray:
             examples = answered[week] - answered[oldest]
             weights = _fitted(squares[remembered].sum(axis=0), products[remembered].sum(axis=0), examples)
             own = slice(begun[week], begun[week + 1])
-            rule[own] += inputs[own] @ weights
+            values[own] += inputs[own] @ weights
 
     now = now[begun[first_week] :]
-    values = _calmed(past, now, rule[begun[first_week] :])
+    values = _without_spikes(past, now, values[begun[first_week] :])
     is_dark = np.tile(_ahead(past.dark, now - DAY_H, DAY_H), HORIZONS // DAY_H)
     values[is_dark == 1] = 0
     return values
@@ -228,14 +259,14 @@ def _ahead(values: np.ndarray, now: np.ndarray, hours: int) -> np.ndarray:
     return sliding_window_view(np.append(values, np.full(hours, np.nan)), hours)[now + 1]
 
 
-def _calmed(past: _Past, now: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _without_spikes(past: _Past, now: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Rows of values, with what counts as a spike at that time cut off."""
     return np.minimum(np.maximum(values, past.low[now, None]), past.high[now, None])
 
 
 def _simple_rule(past: _Past, now: np.ndarray) -> np.ndarray:
     """The last reading, plus the usual change from this time of day as far as that has recurred."""
-    last = _calmed(past, now, past.last[now, None])
+    last = _without_spikes(past, now, past.last[now, None])
     usual_then = np.tile(_ahead(past.profile, now - DAY_H, DAY_H) - last, HORIZONS // DAY_H)
     usual_now = np.nan_to_num(past.profile[now - DAY_H, None] - last)
     change = usual_then - usual_now * np.exp(-(AHEAD + 1) / FADE_H)
@@ -248,9 +279,9 @@ def _inputs(past: _Past, now: np.ndarray) -> np.ndarray:
 
     All are in the series' unit, so that one penalty suits them all, and adding a constant to the series changes none.
     """
-    last = _calmed(past, now, past.last[now, None])
+    last = _without_spikes(past, now, past.last[now, None])
     earlier = np.column_stack([past.day_mean[now], past.week_mean[now], past.mean[now[:, None] - LAGS_H]])
-    differences = _calmed(past, now, earlier) - last
+    differences = _without_spikes(past, now, earlier) - last
     angles = 2 * np.pi * np.outer(np.arange(WEEK_H), CYCLES_A_WEEK) / WEEK_H
     # A wave that does not repeat each day has less to say, and a smaller one is penalised more.
     heights = np.where(CYCLES_A_WEEK % 7 == 0, 0.5, 0.25)
@@ -259,7 +290,7 @@ def _inputs(past: _Past, now: np.ndarray) -> np.ndarray:
     daily = np.tile(np.isin(CYCLES_A_WEEK, RETURN_CYCLES), 2)
     waves = waves[now % WEEK_H]
     returns = 2 * waves[:, daily] * differences[:, :1]
-    inputs = np.column_stack([differences, waves * past.spread[now, None], returns])
+    inputs = np.column_stack([differences, waves * past.deviation[now, None], returns])
     inputs[np.isnan(inputs)] = 0
     return inputs
 

@@ -21,6 +21,19 @@ def noisy_truth(truth: pd.Series, error: float = 0.05, seed: int = 0) -> pd.Seri
         The noise's standard deviation, as a share of the series' mean size.
     seed
         Seeds the noise.
+
+    Returns
+    -------
+    pandas.Series
+        The forecast, with the truth's index and unit, for a run's `forecast`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> carbon = pd.Series([400.0, 300.0, 200.0], index=[0, 3600, 7200])
+    >>> wb.forecast.noisy_truth(carbon, error=0.05).round().tolist()
+    [402.0, 298.0, 210.0]
     """
     if not 0 <= error < np.inf:
         raise InputError(f"error must be a share, zero or more, not {error}")
@@ -45,8 +58,20 @@ def known_ahead(forecast: pd.Series, days: float) -> pd.DataFrame:
 
     Returns
     -------
-    A row for each time of issue, and a column for each step ahead, named by the seconds to that step's end.
-    Values beyond the end of the series are NaN.
+    pandas.DataFrame
+        A row for each time of issue, and a column for each step ahead, named by the seconds to that step's end.
+        Values beyond the end of the series are NaN.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> daily = pd.Series([400, 300, 200], index=[0, 86_400, 172_800])
+    >>> wb.forecast.known_ahead(daily, days=1)
+            86400.0   172800.0
+    0          400.0     300.0
+    86400      300.0     200.0
+    172800     200.0       NaN
     """
     if not 0 < days < np.inf:
         raise InputError(f"days must be a number above zero, not {days}")

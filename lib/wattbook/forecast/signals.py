@@ -4,6 +4,8 @@ A policy's copy of a series starts with the past alone. The engine writes each r
 time that it becomes known, so there is no future in it to read.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,20 +19,35 @@ from wattbook.jit import inlined
 
 FADE_S = (
     4 * HOUR
-)  # the time over which a reading's surprise stops counting, until the next forecast takes it in
+)  # the time over which a reading's surprise fades, unless the next forecast takes it in first
 SURE_REACH_S = (history.HORIZONS - 1) * HOUR  # a forecast from history may be up to an hour old
-# A signal is an array of steps. `value` is the reading, or until then a supplied forecast, and `outlook` is the forecast
-# from history. The first step also says how many `readings` are known, by what `surprise` the latest differs from its
-# outlook, the `spread` of the last day, and below what `floor` nothing is expected.
+
+# A signal is an array of steps. The last four fields are about the whole signal, and are kept in its first step.
 STEP = record_type(
-    dict.fromkeys(["start", "end", "value", "usual", "outlook", "surprise", "spread", "floor"], float)
-    | {"readings": int}
+    {
+        "start": float,
+        "end": float,
+        "value": float,  # the reading, or until then a supplied forecast
+        "usual": float,  # the median of the day up to this reading
+        "outlook": float,  # the forecast from history
+        "surprise": float,  # by how much the latest reading is above its outlook
+        "deviation": float,  # the standard deviation of the last day's readings
+        "floor": float,  # nothing below this is expected
+        "readings": int,  # how many are known
+    }
 )
-# A piece of news is about the steps from `step` to before `stop`. Its `detail` is the usual value that comes with a
-# reading, or the rise in a second of a forecast from history. Only a reading has a `spread`.
+# A piece of news is a reading or a forecast, for the steps from `step` to before `stop`.
 NEWS = record_type(
-    dict.fromkeys(["time", "value", "detail", "spread"], float)
-    | dict.fromkeys(["signal", "kind", "step", "stop"], int)
+    {
+        "time": float,  # when it becomes known
+        "value": float,
+        "detail": float,  # a reading's usual value, or the rise in a second of a forecast from history
+        "deviation": float,  # of a reading only
+        "signal": int,  # its place in `series.NAMES`
+        "kind": int,  # one of the three below
+        "step": int,
+        "stop": int,
+    }
 )
 READING, SUPPLIED, FROM_HISTORY = range(3)
 NO_NEWS = np.zeros(0, NEWS).view(np.recarray)
@@ -60,15 +77,7 @@ def prepare(
         first = outlook.step.min(initial=first)
         filled = pd.Series(readings[:stop]).ffill().to_numpy()
 
-        signal = np.zeros(len(readings), STEP)
-        signal["start"] = edges[:-1]
-        signal["end"] = edges[1:]
-        signal["value"] = signal["usual"] = signal["outlook"] = np.nan
-        signal["value"][:first] = filled[:first]
-        signal["readings"][0] = first
-        signal["floor"][0] = -np.inf if name == "price" else 0
-        signals[name] = signal.view(np.recarray)
-
+        signals[name] = _signal(edges, filled[:first], floor=-np.inf if name == "price" else 0)
         news.append(_reading_news(name, known_at[:stop], filled, first))
         news.append(_history_news(name, edges, known_at, filled, outlook))
         if name in forecasts:
@@ -77,7 +86,20 @@ def prepare(
     return signals, in_order(news)
 
 
-def in_order(news: list) -> np.recarray:
+def _signal(edges: np.ndarray, known: np.ndarray, floor: float) -> np.recarray:
+    """A signal with these steps, of which only the first few have their `known` readings."""
+    signal = np.zeros(len(edges) - 1, STEP)
+    signal["start"] = edges[:-1]
+    signal["end"] = edges[1:]
+    for field in ("value", "usual", "outlook"):
+        signal[field] = np.nan
+    signal["value"][: len(known)] = known
+    signal["readings"][0] = len(known)
+    signal["floor"][0] = floor
+    return signal.view(np.recarray)
+
+
+def in_order(news: Sequence[np.ndarray]) -> np.recarray:
     """Several arrays of news as one, in order of time."""
     # As plain bytes, records are copied several times as fast.
     every = np.concatenate([part.view(np.ndarray).view(f"V{NEWS.itemsize}") for part in news])
@@ -97,7 +119,7 @@ def _news(name: str, kind: int, **fields: np.ndarray) -> np.ndarray:
 
 
 def _reading_news(name: str, known_at: np.ndarray, readings: np.ndarray, first: int) -> np.ndarray:
-    """The readings from step `first` on, each with the median and the spread of the day up to it."""
+    """The readings from step `first` on, each with the median and the deviation of the day up to it."""
     if not len(readings):
         return np.zeros(0, NEWS)
     day_before = int(np.searchsorted(known_at, known_at[first] - DAY))
@@ -112,7 +134,7 @@ def _reading_news(name: str, known_at: np.ndarray, readings: np.ndarray, first: 
         time=known_at[step],
         value=readings[step],
         detail=usual,
-        spread=deviation,
+        deviation=deviation,
         step=step,
         stop=step + 1,
     )
@@ -143,31 +165,40 @@ def _history_news(
 
 
 def _supplied_news(name: str, edges: np.ndarray, forecast: pd.Series | pd.DataFrame) -> np.ndarray:
-    """A series of forecasts is known a day ahead. A table has a row for each time at which it was issued."""
+    """The news of a forecast that the user gave."""
     if isinstance(forecast, pd.DataFrame):
-        issued = series.steps(forecast.iloc[:, 0])[0][:-1]
-        horizons_s = pd.to_numeric(forecast.columns, errors="coerce").to_numpy(float)
-        if not (np.diff(horizons_s, prepend=0) > 0).all():
-            raise InputError(f"the columns of the {name} forecast must be rising seconds ahead")
-        # A step takes the column that holds its middle. The first and last also serve steps that they only touch.
-        first = np.searchsorted(edges[1:], issued, "right")
-        stop = np.searchsorted(edges[:-1], issued + horizons_s[-1])
-        between = np.searchsorted((edges[:-1] + edges[1:]) / 2, issued[:, None] + horizons_s[:-1], "right")
-        steps = np.maximum.accumulate(np.column_stack([first, between, stop]), axis=1)
-        values = forecast.to_numpy(float)
-        news = _news(
-            name, SUPPLIED, time=issued[:, None], value=values, step=steps[:, :-1], stop=steps[:, 1:]
-        )
+        news = _news_of_table(name, edges, forecast)
     else:
-        own_edges, values = series.steps(forecast)
-        integral = series.integrals(own_edges, np.nan_to_num(values), edges)
-        covered_s = series.integrals(own_edges, np.isfinite(values), edges)
-        step = np.flatnonzero(covered_s > 0)
-        values = integral[step] / covered_s[step]
-        news = _news(name, SUPPLIED, time=edges[step] - DAY, value=values, step=step, stop=step + 1)
+        news = _news_of_series(name, edges, forecast)
     if not len(news):
         raise InputError(f"the forecast of {name} covers none of the period of the {name} itself")
     return news
+
+
+def _news_of_table(name: str, edges: np.ndarray, forecast: pd.DataFrame) -> np.ndarray:
+    """A table has a row for each time at which it was issued, and a column for each horizon."""
+    issued = series.steps(forecast.iloc[:, 0])[0][:-1]
+    horizons_s = pd.to_numeric(forecast.columns, errors="coerce").to_numpy(float)
+    if not (np.diff(horizons_s, prepend=0) > 0).all():
+        raise InputError(f"the columns of the {name} forecast must be rising seconds ahead")
+    # A step takes the column that holds its middle. The first and last also serve steps that they only touch.
+    middles = (edges[:-1] + edges[1:]) / 2
+    first = np.searchsorted(edges[1:], issued, "right")
+    stop = np.searchsorted(edges[:-1], issued + horizons_s[-1])
+    between = np.searchsorted(middles, issued[:, None] + horizons_s[:-1], "right")
+    steps = np.maximum.accumulate(np.column_stack([first, between, stop]), axis=1)
+    values = forecast.to_numpy(float)
+    return _news(name, SUPPLIED, time=issued[:, None], value=values, step=steps[:, :-1], stop=steps[:, 1:])
+
+
+def _news_of_series(name: str, edges: np.ndarray, forecast: pd.Series) -> np.ndarray:
+    """Each step gets the forecast's mean over it, a day ahead."""
+    own_edges, values = series.steps(forecast)
+    integral = series.integrals(own_edges, np.nan_to_num(values), edges)
+    covered_s = series.integrals(own_edges, np.isfinite(values), edges)
+    step = np.flatnonzero(covered_s > 0)
+    means = integral[step] / covered_s[step]
+    return _news(name, SUPPLIED, time=edges[step] - DAY, value=means, step=step, stop=step + 1)
 
 
 @inlined
@@ -179,7 +210,7 @@ def publish(item: Record, signal: Records) -> None:
         signal[item.step].usual = item.detail
         surprise = item.value - signal[item.step].outlook
         head.surprise = 0.0 if np.isnan(surprise) else surprise
-        head.spread = item.spread
+        head.deviation = item.deviation
         head.readings = item.step + 1
     elif item.kind == SUPPLIED:
         for step in range(max(item.step, head.readings), item.stop):
@@ -197,9 +228,14 @@ def _middle(step: Record) -> float:
 
 
 @inlined
-def _readings(signal: Records) -> int:
+def _check_given(signal: Records) -> None:
     if not len(signal):
         raise ValueError("the policy reads a series that the run was not given; pass carbon, price or supply")
+
+
+@inlined
+def _readings(signal: Records) -> int:
+    _check_given(signal)
     return signal[0].readings
 
 
@@ -223,28 +259,62 @@ def step_at(signal: Records, time: float) -> int:
 
 @inlined
 def last_reading(signal: Records) -> float:
-    """The latest value of ``state.carbon``, ``state.price`` or ``state.supply`` that is known. NaN before the first."""
+    """The latest known value of a series, for a policy or a battery's dispatch.
+
+    A price is known as it comes into force. Carbon and supply are means over a step, and are known once it is over.
+
+    Parameters
+    ----------
+    signal
+        ``state.carbon`` in g/kWh, ``state.price`` per kWh, or ``state.supply`` in W.
+
+    Returns
+    -------
+    float
+        The value in the series' unit, or NaN before the first reading.
+    """
     count = _readings(signal)
     return signal[count - 1].value if count else np.nan
 
 
 @inlined
 def usual(signal: Records) -> float:
-    """The median of the last day's readings. NaN before the first."""
+    """The median of a series' readings over the last day, for a policy or a battery's dispatch.
+
+    Parameters
+    ----------
+    signal
+        ``state.carbon`` in g/kWh, ``state.price`` per kWh, or ``state.supply`` in W.
+
+    Returns
+    -------
+    float
+        The median in the series' unit, or NaN before the first reading.
+
+    Examples
+    --------
+    Hold a task while the grid is dirtier than usual, for up to six hours.
+
+    >>> import wattbook as wb
+    >>> def when(task, state):
+    ...     is_dirty = wb.last_reading(state.carbon) > wb.usual(state.carbon)
+    ...     return min(task.now + 1800, task.submit + 6 * 3600) if is_dirty else task.now
+    >>> policy = wb.policy("first-fit", when=when)
+    """
     count = _readings(signal)
     return signal[count - 1].usual if count else np.nan
 
 
 @inlined
-def spread(signal: Records) -> float:
+def deviation(signal: Records) -> float:
     """The standard deviation of the last day's readings. NaN before the second."""
-    return signal[0].spread if _readings(signal) else np.nan
+    return signal[0].deviation if _readings(signal) else np.nan
 
 
 @inlined
 def next_step(signal: Records, time: float) -> float:
     """When the step that holds a time ends, and so a new reading comes. inf once the series is over."""
-    _readings(signal)
+    _check_given(signal)
     end = signal[step_at(signal, time)].end
     return end if end > time else np.inf
 
@@ -266,9 +336,22 @@ def expected(signal: Records, start: float, end: float) -> float:
 
     Returns
     -------
-    The mean, in the series' unit. It is NaN while there is neither a reading nor a forecast.
+    float
+        The mean, in the series' unit. It is NaN while there is neither a reading nor a forecast.
+
+    Examples
+    --------
+    Start a task two hours after its submission if its run is expected to be cleaner then.
+
+    >>> import wattbook as wb
+    >>> def when(task, state):
+    ...     later = task.submit + 7200
+    ...     carbon_now = wb.expected(state.carbon, task.now, task.now + task.estimate)
+    ...     carbon_later = wb.expected(state.carbon, later, later + task.estimate)
+    ...     return later if carbon_later < carbon_now else task.now
+    >>> policy = wb.policy("first-fit", when=when)
     """
-    _readings(signal)
+    _check_given(signal)
     step = step_at(signal, start)
     if end <= signal[step].end or step == len(signal) - 1:
         return _expected_in(signal, step)
@@ -284,6 +367,7 @@ def expected(signal: Records, start: float, end: float) -> float:
 
 @inlined
 def _expected_in(signal: Records, step: int) -> float:
+    """A step's reading or supplied forecast, or else its forecast from history, corrected by the latest surprise."""
     if not np.isnan(signal[step].value) or step < signal[0].readings or not signal[0].readings:
         return signal[step].value
     last = signal[signal[0].readings - 1]

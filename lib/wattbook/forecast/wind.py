@@ -19,7 +19,28 @@ HORIZONS = range(STEP_S, 3 * 3600 + 1, STEP_S)
 
 
 def persistence(power_w: pd.Series) -> pd.DataFrame:
-    """The last known power, for every horizon."""
+    """Forecast that the wind power will stay as it last was.
+
+    Parameters
+    ----------
+    power_w
+        The power in W, every ten minutes.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A forecast in W, made at the end of each step, with a column for every ten minutes up to three hours ahead.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> power_w = pd.Series([100, 200], pd.date_range("2023-01-01", periods=2, freq="10min", tz="UTC"))
+    >>> wb.forecast.persistence(power_w)[[600, 3600]]
+                                600    3600
+    2023-01-01 00:10:00+00:00  100.0  100.0
+    2023-01-01 00:20:00+00:00  200.0  200.0
+    """
     edges, watts = series.steps(power_w)
     return pd.DataFrame(dict.fromkeys(HORIZONS, watts), pd.to_datetime(edges[1:], unit="s", utc=True))
 
@@ -32,14 +53,12 @@ def svr(
     every: int = 6,
     tolerance: float = 0.002,
 ) -> pd.DataFrame:
-    """Section 5 of Osnes et al. (2022): a support vector regression per horizon, from present power and speed.
-
-    The Gaussian kernel and its settings are assumed.
+    """Forecast wind power by a support vector regression for each horizon, from the present power and wind speed.
 
     Parameters
     ----------
     turbine
-        `power_w`, and `speed` if known, every ten minutes.
+        A table with `power_w` in W, and the wind's `speed` if it is known, every ten minutes.
     start, days
         The forecasts cover so many days from this date.
     months, every
@@ -47,15 +66,22 @@ def svr(
     tolerance
         The SVR's epsilon, as a share of the peak power. Smaller errors cost it nothing, so in a dead calm it may
         forecast that much.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A forecast in W, laid out as that of `persistence`. It is cached, so a second call is quick.
+
+    References
+    ----------
+    Osnes et al. (2022), Section 5. The Gaussian kernel and its settings are assumed.
     """
     if not 0 <= tolerance < 1:
         raise InputError(f"tolerance must be a share from 0 to below 1, not {tolerance}")
     begin = pd.to_datetime(start, utc=True)
     known = turbine.asfreq(f"{STEP_S}s").shift(freq=f"{STEP_S}s")  # indexed by when each row became known
-    past, recent = (
-        known[begin - pd.DateOffset(months=months) : begin],
-        known[begin : begin + pd.Timedelta(days=days)].ffill(),
-    )
+    past = known[begin - pd.DateOffset(months=months) : begin]
+    recent = known[begin : begin + pd.Timedelta(days=days)].ffill()
     if len(past.dropna()) < 10 * len(HORIZONS) or recent.empty:
         raise InputError(
             f"the wind series must hold more than a day before {begin:%Y-%m-%d}, and some time after it"
@@ -64,18 +90,14 @@ def svr(
     unseen = (recent / scale).fillna(0).to_numpy()
 
     def predict(horizon: int) -> np.ndarray:
-        rows = (
-            (past / scale)
-            .assign(later=past.power_w.shift(-horizon // STEP_S) / scale.power_w)
-            .dropna()[::every]
-            .to_numpy()
-        )
+        later = past.power_w.shift(-horizon // STEP_S) / scale.power_w
+        examples = (past / scale).assign(later=later).dropna()
+        rows = examples[::every].to_numpy()
         return scale.power_w * _train(rows[:, :-1], rows[:, -1], unseen, tolerance)
 
+    work = progress.Work("training", len(HORIZONS), "models")
     with ThreadPoolExecutor(2) as pool:
-        columns = list(
-            progress.each(pool.map(predict, HORIZONS), progress.Work("training", len(HORIZONS), "models"))
-        )
+        columns = list(progress.each(pool.map(predict, HORIZONS), work))
     return pd.DataFrame(dict(zip(HORIZONS, columns, strict=True)), recent.index)
 
 
@@ -87,8 +109,31 @@ def _train(inputs: np.ndarray, target: np.ndarray, unseen: np.ndarray, tolerance
 
 
 def rmse(forecast: pd.DataFrame, power_w: pd.Series) -> pd.Series:
-    """The root mean square error in watts at each horizon."""
-    truth = {
-        h: power_w.reindex(forecast.index + pd.Timedelta(seconds=h - STEP_S)).to_numpy() for h in forecast
-    }
-    return ((forecast - pd.DataFrame(truth, forecast.index)) ** 2).mean() ** 0.5
+    """The root mean square error of a wind forecast, at each horizon.
+
+    Parameters
+    ----------
+    forecast
+        A table as from `persistence` or `svr`.
+    power_w
+        The true power in W, every ten minutes. Forecasts for times that it lacks are left out.
+
+    Returns
+    -------
+    pandas.Series
+        The error in W, by the seconds ahead.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> rising_w = pd.Series(range(0, 300, 10), pd.date_range("2023-01-01", periods=30, freq="10min", tz="UTC"))
+    >>> wb.forecast.rmse(wb.forecast.persistence(rising_w), rising_w)[[600, 3600]].to_dict()
+    {600: 10.0, 3600: 60.0}
+    """
+    truth = {}
+    for horizon_s in forecast:
+        step_starts = forecast.index + pd.Timedelta(seconds=horizon_s - STEP_S)
+        truth[horizon_s] = power_w.reindex(step_starts).to_numpy()
+    errors = forecast - pd.DataFrame(truth, forecast.index)
+    return (errors**2).mean() ** 0.5

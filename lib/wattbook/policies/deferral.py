@@ -19,7 +19,7 @@ from wattbook.engines.event.booking import (
 )
 from wattbook.engines.event.interface import State
 from wattbook.forecast.history import HORIZONS
-from wattbook.forecast.signals import expected, spread
+from wattbook.forecast.signals import deviation, expected
 from wattbook.jit import inlined
 
 WORTHWHILE = 0.001  # a smaller share of a run's carbon, cost or energy is not worth a wait
@@ -121,7 +121,7 @@ def grid_share(task: Record, state: State, start: float, end: float) -> float:
         return 1.0
     # Doubt makes it worth waiting through a lull, and not worth passing over a surplus. A steady supply has none.
     ahead = min(((start + end) / 2 - task.now) / FULL_DOUBT_S, 1.0)
-    swing_w = 3 * spread(state.supply)
+    swing_w = 3 * deviation(state.supply)
     doubt_w = (FIRST_DOUBT + (1 - FIRST_DOUBT) * ahead) * (swing_w if swing_w < supply_w else supply_w)
     added_w = _shortfall_w(with_w - supply_w, doubt_w) - _shortfall_w(without_w - supply_w, doubt_w)
     return added_w / (with_w - without_w)

@@ -1,4 +1,4 @@
-"""Calling a kernel at every step. numba's usual look at the arguments' types would take longer than the kernel."""
+"""Calling a kernel at every step, without numba's usual check of the arguments' types, which outlasts the kernel."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,6 +1,6 @@
 """The Gymnasium environment: drawing episodes, and paying for each step."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -10,9 +10,11 @@ import gymnasium
 import numpy as np
 import pandas as pd
 from gymnasium.envs.registration import EnvSpec
+from numpy.typing import ArrayLike
 
 from wattbook import one_site
 from wattbook.core import clock, series
+from wattbook.core.clock import Moment
 from wattbook.core.cluster import ClusterLike, read_cluster
 from wattbook.core.setting import setting_of
 from wattbook.engines.record import Policy
@@ -54,23 +56,24 @@ class Period(NamedTuple):
 
 
 class DataCentre(gymnasium.Env):
-    """What `wattbook.make_env` returns, and describes the arguments of.
+    """The Gymnasium environment that `make_env` returns. Make it with that function, which describes the arguments.
 
     Attributes
     ----------
-    observation_names
+    observation_names : list of str
         What each number in an observation is.
-    penalties
+    penalties : dict
         The price of each penalty, in the objective's unit.
     """
 
     def __init__(
         self,
-        tasks: Any,
+        tasks: pd.DataFrame | Sequence[pd.DataFrame],
         cluster: ClusterLike,
         policy: PolicyLike,
+        *,
         objective: str,
-        start_at: Any,
+        start_at: Moment | Iterable[Moment | None] | None,
         max_delay_s: float,
         overtime_s: float,
         chosen_penalties: Mapping[str, float] | None,
@@ -79,8 +82,21 @@ class DataCentre(gymnasium.Env):
         options: dict[str, Any],
     ) -> None:
         self._dates = _dates_in(start_at)
-        made_from = tasks, cluster, policy, objective, self._dates, max_delay_s, overtime_s, chosen_penalties
-        self.spec = EnvSpec("Wattbook-v0", partial(DataCentre, *made_from, timezone, seed, options))
+        make_another = partial(
+            DataCentre,
+            tasks,
+            cluster,
+            policy,
+            objective=objective,
+            start_at=self._dates,
+            max_delay_s=max_delay_s,
+            overtime_s=overtime_s,
+            chosen_penalties=chosen_penalties,
+            timezone=timezone,
+            seed=seed,
+            options=options,
+        )
+        self.spec = EnvSpec("Wattbook-v0", make_another)
 
         options = {name: value for name, value in options.items() if value is not None}
         placing = naming.policy(policy)
@@ -93,18 +109,31 @@ class DataCentre(gymnasium.Env):
         self._objective = objective
         self._timezone = timezone
         self._seed = seed
-        self._steering = Steering(
-            [name for name in series.NAMES if name in options], placing.sees, overtime_s
-        )
-        steered = self._steering.policy(placing, max_delay_s)
+        given = [name for name in series.NAMES if name in options]
+        self._steering = Steering(given, placing.sees, overtime_s)
+        self._prepare_workloads(tasks, self._steering.policy(placing, max_delay_s), options)
+        self._prepare_periods(chosen_penalties)
+
+        self.observation_names = observing.names(given)
+        shape = (len(self.observation_names),)
+        self.observation_space = gymnasium.spaces.Box(-observing.LIMIT, observing.LIMIT, shape, np.float32)
+        self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (2,), np.float32)
+        self._episode: Episode | None = None
+        self._run: Run | None = None
+        super().reset(seed=int(seed))
+
+    def _prepare_workloads(
+        self, tasks: pd.DataFrame | Sequence[pd.DataFrame], steered: Policy, options: dict[str, Any]
+    ) -> None:
+        """Check each workload, and keep what all of them share."""
         tables = list(tasks) if isinstance(tasks, list | tuple) else [tasks]
         if not tables:
             raise InputError("give at least one workload")
         self._workloads = [self._workload(table, steered, options) for table in tables]
         zones = {own.tasks.attrs.get("timezone", "UTC") for own in self._workloads}
-        if len(zones) > 1 and not timezone:
+        if len(zones) > 1 and not self._timezone:
             raise InputError("the workloads were read in different time zones, so give one as timezone")
-        self._zone = timezone or zones.pop()
+        self._zone = self._timezone or zones.pop()
 
         first = self._workloads[0].prepared
         self._policy = first.policy
@@ -112,28 +141,24 @@ class DataCentre(gymnasium.Env):
         self._forecast = first.options.get("forecast", {})
         self._power_cap_w = first.options.get("power_cap_w")
         self._levels = running_meter.levels_of(self._cluster)
+
+    def _prepare_periods(self, chosen_penalties: Mapping[str, float] | None) -> None:
+        """Check that the series cover every episode that can be drawn, and price the penalties for the longest."""
         for name, values in self._around.series.items():
             with about(name):
-                series.steps(values)
+                series.steps(values)  # raises for a malformed series
         self._steps: dict[tuple[float, float], np.ndarray] = {}
         periods = []
-        hours = 0.0
+        hours_per_server_hour = 0.0
         for own, date in product(self._workloads, self._dates):
             period = self._period(own, date)
             periods.append(period)
-            hours = max(hours, (period.end - period.start) / series.HOUR / own.server_hours)
-        self._prepare_outlook(min(period.start for period in periods), max(period.end for period in periods))
+            hours = (period.end - period.start) / series.HOUR
+            hours_per_server_hour = max(hours_per_server_hour, hours / own.server_hours)
+        self._prepare_observer(min(period.start for period in periods), max(period.end for period in periods))
         self.penalties = penalties.prices(
-            chosen_penalties, self._cluster, first.around.series, objective, hours
+            chosen_penalties, self._cluster, self._around.series, self._objective, hours_per_server_hour
         )
-
-        self.observation_names = observing.names(self._steering.series)
-        shape = (len(self.observation_names),)
-        self.observation_space = gymnasium.spaces.Box(-observing.LIMIT, observing.LIMIT, shape, np.float32)
-        self.action_space = gymnasium.spaces.Box(-1.0, 1.0, (2,), np.float32)
-        self._episode: Episode | None = None
-        self._run: Run | None = None
-        super().reset(seed=int(seed))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has to be reset. An episode's arrays are views of each other, which copying would part."""
@@ -150,7 +175,7 @@ class DataCentre(gymnasium.Env):
         server_hours = penalties.server_hours(simulation)[simulation.tasks.arrivals].sum()
         return Workload(tasks.copy(), setting.old_start, prepared, server_hours, {})
 
-    def _period(self, own: Workload, date: Any) -> Period:
+    def _period(self, own: Workload, date: Moment | None) -> Period:
         """The longest period that an episode can take. Its steps of the series are kept, which checks them too."""
         start = own.first_submission if date is None else clock.unix_time(date, self._zone)
         key = start if isinstance(self._power_cap_w, pd.Series) else None  # such a cap differs by date
@@ -171,36 +196,50 @@ class DataCentre(gymnasium.Env):
             self._steps[period] = steps
         return Period(*period, closing_tick)
 
-    def _prepare_outlook(self, start: float, end: float) -> None:
-        self._outlook = observing.prepare(self._cluster, self._around.series, self._forecast, start, end)
-        self._outlook_period = start, end
+    def _prepare_observer(self, start: float, end: float) -> None:
+        """Forecast the series once for all episodes between two times."""
+        self._observer = observing.prepare(self._cluster, self._around.series, self._forecast, start, end)
+        self._observed_period = start, end
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Begin an episode on a workload and a date that are drawn by the seed.
+        """Begin an episode, on a workload and a date that are drawn at random.
 
-        ``options={"start_at": date}`` sets the date, which need not be one of the environment's own.
-        The info has the `workload` by its place in the list, and `start_at` in seconds.
+        Parameters
+        ----------
+        seed
+            Seeds this draw and the later ones. Without it, the draws go on from the last seed.
+        options
+            ``{"start_at": date}`` sets the date, which need not be one of the environment's own.
+
+        Returns
+        -------
+        observation : numpy.ndarray
+            What the agent sees at the first tick, in the order of `observation_names`.
+        info : dict
+            The `workload` by its place in the list, and `start_at` in seconds.
         """
         super().reset(seed=seed)
         options = options or {}
         if not isinstance(options, Mapping):
             raise InputError(f"the options of reset must be a dict with start_at, not {options!r:.60}")
-        if strange := options.keys() - {"start_at"}:
-            raise unknown("option of reset:", strange.pop(), ["start_at"])
+        for name in options:
+            if name != "start_at":
+                raise unknown("option of reset:", name, ["start_at"])
         number = int(self.np_random.integers(len(self._workloads)))
         own = self._workloads[number]
         date = options.get("start_at", self._dates[self.np_random.integers(len(self._dates))])
         tasks = setting_of(own.tasks, date, timezone=self._timezone).tasks
         start, end, closing_tick = self._period(own, date)
-        if start < self._outlook_period[0] or end > self._outlook_period[1]:
-            self._prepare_outlook(min(start, self._outlook_period[0]), max(end, self._outlook_period[1]))
+        observed_start, observed_end = self._observed_period
+        if start < observed_start or end > observed_end:
+            self._prepare_observer(min(start, observed_start), max(end, observed_end))
 
         simulation = self._steering.simulation(
             tasks, self._cluster, self._policy, seed=self._seed, **own.prepared.options
         )
-        self._episode = Episode(simulation, self._outlook, len(self.observation_names), closing_tick)
+        self._episode = Episode(simulation, self._observer, len(self.observation_names), closing_tick)
         self._meter = running_meter.prepare(simulation, self._cluster, self._steps[start, end], self._levels)
         self._waits = penalties.prepare(simulation, tasks)
         self._rows = simulation.books.progress["rows"]
@@ -210,11 +249,27 @@ class DataCentre(gymnasium.Env):
         self._foresight = own.prepared.foresight
         return self._episode.observation(), {"workload": number, "start_at": start}
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
-        """Act, and run to the next tick. The reward is minus the sum of the info's parts.
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, dict[str, float]]:
+        """Carry out an action, and run to the next tick.
 
-        Those are what was `metered` in the step, each of the penalties, and at the end the `correction` that brings
-        the steps to the real meter's figure, which is rounding.
+        Parameters
+        ----------
+        action
+            Two numbers from -1 to 1, for the servers awake and the held work released. The method `action` makes them.
+
+        Returns
+        -------
+        observation : numpy.ndarray
+            What the agent sees at the next tick.
+        reward : float
+            Minus the sum of the parts in `info`, in the objective's unit.
+        terminated : bool
+            Whether the episode is over.
+        truncated : bool
+            Always False.
+        info : dict
+            What was `metered` in the step, and the penalties `waiting`, `overdue`, `rejected` and `unfinished`. In the last
+            step, a `correction` for rounding brings the steps' sum to the figure of `meter`.
         """
         episode = self._episode
         if episode is None or episode.is_over:
@@ -227,9 +282,8 @@ class DataCentre(gymnasium.Env):
         )
         self._metered += metered
 
-        call(
-            penalties.count, self._waits, simulation.books.progress, episode.ticks, episode.now, self._amounts
-        )
+        progress = simulation.books.progress
+        call(penalties.count, self._waits, progress, episode.ticks, episode.now, self._amounts)
         if episode.is_closing:
             episode.close()
             call(penalties.give_up, self._waits, self._amounts)
@@ -249,13 +303,32 @@ class DataCentre(gymnasium.Env):
         return figures[FIGURES[self._objective]] - self._metered
 
     def last_run(self) -> Run:
-        """The last episode that ended, with the `schedule`, summary and plots of any other run."""
+        """The last episode that ended, as a run.
+
+        Returns
+        -------
+        Run
+            It has the schedule, summary and plots of any other run.
+        """
         if self._run is None:
             raise InputError("no episode has ended yet")
         return self._run
 
     def action(self, servers: float, release: float = 1.0) -> np.ndarray:
-        """The action that keeps so many servers awake, and releases this share of the held work, from 0 to 1."""
+        """Make an action from a count of servers and a share of the held work.
+
+        Parameters
+        ----------
+        servers
+            How many servers to keep awake. More than the cluster has means all.
+        release
+            The share of the held cores to release, from 0 to 1. At 1, new tasks are not held either.
+
+        Returns
+        -------
+        numpy.ndarray
+            Two numbers from -1 to 1, for `step`.
+        """
         shares = np.array([servers / self._cluster.size, release])
         return (2 * shares.clip(0, 1) - 1).astype(np.float32)
 
@@ -272,6 +345,11 @@ class DataCentre(gymnasium.Env):
             asked for its most likely action.
         name
             What results call it.
+
+        Returns
+        -------
+        Policy
+            A policy that lets the agent act at every tick.
         """
         act: Callable = partial(_most_likely, agent) if hasattr(agent, "predict") else agent
         if not callable(act):
@@ -285,7 +363,8 @@ def _most_likely(model: Any, observation: np.ndarray) -> np.ndarray:
     return model.predict(observation, deterministic=True)[0]
 
 
-def _dates_in(start_at: Any) -> list[Any]:
+def _dates_in(start_at: Moment | Iterable[Moment | None] | None) -> list[Moment | None]:
+    """The dates that episodes are drawn from. None stands for a workload's own clock."""
     dates = list(start_at) if isinstance(start_at, Iterable) and not isinstance(start_at, str) else [start_at]
     if not dates:
         raise InputError("start_at must be a date, or a list of at least one")

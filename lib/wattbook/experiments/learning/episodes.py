@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from wattbook.core import workload
 from wattbook.core.cluster import Cluster
@@ -20,7 +21,7 @@ from wattbook.engines.record import Policy
 from wattbook.errors import InputError
 from wattbook.experiments.learning import observing
 from wattbook.experiments.learning.binding import call
-from wattbook.experiments.learning.observing import Outlook
+from wattbook.experiments.learning.observing import Observer
 from wattbook.jit import inlined
 from wattbook.policies import naming, steering
 
@@ -44,12 +45,12 @@ class Steering:
     series: list[str]
     placing_sees: frozenset[str]
     overtime_s: float
-    act: Callable[[np.ndarray], Any] | None = None
+    act: Callable[[np.ndarray], ArrayLike] | None = None
 
     def policy(self, placing: Policy, max_delay_s: float) -> Policy:
         """The placing policy, with `when` and `how_many` left to the agent."""
         steered = naming.policy(placing, **steering.ANSWERS)
-        sees = steered.sees | set(self.series) - {"weather"}
+        sees = steered.sees | (set(self.series) - {"weather"})
         return replace(
             steered,
             name="agent",
@@ -61,12 +62,12 @@ class Steering:
 
     def simulation(self, tasks: pd.DataFrame, cluster: Cluster, policy: Policy, **options: Any) -> Simulation:
         """The engine before its first tick. It prepares only the series that the placing policy needs."""
-        given = {
-            name: values for name, values in options.get("given", {}).items() if name in self.placing_sees
-        }
+        every = options.get("given", {})
+        given = {name: values for name, values in every.items() if name in self.placing_sees}
         max_delay_s = policy.settings["max_delay_s"]
         check_seconds("max_delay_s", max_delay_s)
-        return Simulation(tasks, cluster, policy, **options | {"given": given, "max_delay_s": max_delay_s})
+        options = options | {"given": given, "max_delay_s": max_delay_s}
+        return Simulation(tasks, cluster, policy, **options)
 
     def limits(
         self, tasks: pd.DataFrame, cluster: Cluster, policy: Policy, **options: Any
@@ -117,9 +118,9 @@ class Steering:
         closing_tick, longest_s = self.limits(tasks, cluster, policy, **options)
         start = workload.first_submission(tasks)
         watched = {name: around[name] for name in self.series}
-        outlook = observing.prepare(cluster, watched, options.get("forecast", {}), start, start + longest_s)
+        observer = observing.prepare(cluster, watched, options.get("forecast", {}), start, start + longest_s)
         simulation = self.simulation(tasks, cluster, policy, **options)
-        episode = Episode(simulation, outlook, len(observing.names(self.series)), closing_tick)
+        episode = Episode(simulation, observer, len(observing.names(self.series)), closing_tick)
         while not episode.is_over:
             episode.step(self.act(episode.observation()))
             if episode.is_closing:
@@ -132,7 +133,7 @@ def _last_start(simulation: Simulation) -> float:
     return starts.max(initial=simulation.fleet.state.origin)
 
 
-def check_seconds(name: str, value: Any) -> None:
+def check_seconds(name: str, value: float) -> None:
     """Raise unless the option is a time with which an episode can end."""
     if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) < np.inf):
         raise InputError(f"for an agent, {name} must be finite seconds, zero or more, not {value!r:.60}")
@@ -149,17 +150,18 @@ class Episode:
         At this tick, the tasks that have not started are given up. Those that are running go on to their ends.
     """
 
-    def __init__(self, simulation: Simulation, outlook: Outlook, size: int, closing_tick: int) -> None:
+    def __init__(self, simulation: Simulation, observer: Observer, size: int, closing_tick: int) -> None:
         control = simulation.control
         assert control is not None
         self.simulation = simulation
-        self.outlook = outlook.afresh()
+        self.observer = observer.afresh()
         self.size = size
         self.closing_tick = closing_tick
         self.ticks = control.tick
         self.held = control.held
         self.cores = np.array(simulation.asked_for[:, 0], float)
-        self.origin = self.now = simulation.fleet.state.origin
+        self.origin = simulation.fleet.state.origin
+        self.now = self.origin
         self.control_s = float(control.tick[0].step_s)
         self.servers = len(simulation.fleet.servers)
         self.number = 0
@@ -167,21 +169,23 @@ class Episode:
         self._orders = control.tick["notes"][0]
         self._arguments = simulation.fleet.state.tally["arguments"][0, WHEN]
         self._last_busy = control.timer["last_busy"]
-        self._held_cores = self.outlook.gauge["held_cores"]
+        self._held_cores = self.observer.notes["held_cores"]
         self.is_over = simulation.advance(self.now) is None
 
     def observation(self) -> np.ndarray:
         """What the agent sees now. It must be taken once before each step."""
         seen = np.empty(self.size, np.float32)
-        call(observing.observe, self.ticks, self.held, self.cores, self.outlook, seen)
+        call(observing.observe, self.ticks, self.held, self.cores, self.observer, seen)
         return seen
 
-    def step(self, action: Any) -> None:
+    def step(self, action: ArrayLike) -> None:
         """Do as the agent says, and run to the next tick or to the end."""
-        awake_share, released_share = _shares(action)
+        awake_share, released_share = _shares_in(action)
         self._orders[steering.SERVERS] = round(awake_share * self.servers)
         self._arguments[steering.HOLDING] = released_share < 1
-        self._last_busy[0] = self.now  # an episode ends by its closing tick, and not by the engine's patience
+        self._last_busy[0] = (
+            self.now
+        )  # or the engine would give up on an idle cluster before the closing tick
         if released_share > 0 and self._held_cores[0] > 0:
             cores = released_share * self._held_cores[0] if released_share < 1 else np.inf
             call(_release, self.held, self.cores, cores, self.now)
@@ -218,7 +222,7 @@ class Episode:
         self.ticks.awake = self.simulation.fleet.state.tally.awake
 
 
-def _shares(action: Any) -> tuple[float, float]:
+def _shares_in(action: ArrayLike) -> tuple[float, float]:
     """An action's two numbers, moved from between -1 and 1 to between 0 and 1. Any beyond count as the nearer end."""
     try:
         values = np.asarray(action)
@@ -237,7 +241,10 @@ def _shares(action: Any) -> tuple[float, float]:
 
 
 def _release(held: Heap, cores: np.ndarray, wanted_cores: float, now: float) -> None:
-    """Make due now the held tasks that are nearest their limits, with as nearly as can be so many cores between them."""
+    """Release the held tasks that are nearest their limits, until their cores come as close as they can to those wanted.
+
+    They go back into the heap, due now, and the engine then takes them out itself.
+    """
     before = heap.size(held)
     while heap.size(held) and cores[heap.least(held)] / 2 <= wanted_cores:
         wanted_cores -= cores[heap.least(held)]

@@ -32,8 +32,9 @@ def make_env(
     """A Gymnasium environment in which an agent keeps servers awake and releases held work, tick by tick.
 
     An action is two numbers from -1 to 1: from no server awake to all, and from none of the held work released to
-    all of it. An episode's rewards add up to minus the meter's figure, less the penalties. docs/learning.md describes
-    the observations and the penalties. ``env.policy(agent)`` makes a trained agent a policy for `compare`.
+    all of it. An episode's rewards add up to minus the meter's figure, less the penalties.
+    ``env.observation_names`` says what the agent sees, and ``env.policy(agent)`` makes a trained agent a policy for
+    `compare`. Gymnasium comes with the extra `learn`.
 
     Parameters
     ----------
@@ -55,17 +56,36 @@ def make_env(
     penalties
         In the objective's unit: ``"waiting"`` and ``"overdue"`` for a core hour, and ``"rejected"`` and
         ``"unfinished"`` for a server hour. Those left out have defaults, which ``env.penalties`` shows.
+    timezone
+        The zone of dates that name none. By default it is the one that the workload was read in, or UTC.
     seed
         Seeds ``task.draw``, and the drawing of episodes until ``reset`` is given a seed.
-    options
+    **options
         As for `simulate`: `control_s`, by default 60, `carbon`, `price`, `supply`, `weather`, `forecast`, `queue`,
         `queue_limit`, `ranking`, `power_cap_w`, `compiled`, and the settings of the policy.
 
+    Returns
+    -------
+    DataCentre
+        The environment, to `reset` and `step`, or to give to a trainer such as Stable-Baselines3's ``PPO``.
+
     Examples
     --------
-    >>> env = wb.make_env(tasks, cluster, objective="carbon", carbon=carbon, start_at=dates)
-    >>> model = PPO("MlpPolicy", env).learn(100_000)
-    >>> wb.compare(tasks, cluster, ["auto", env.policy(model)], carbon=carbon, start_at="2023-11-01")
+    An agent that keeps one server awake and holds nothing pays for 200 W over an hour.
+
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> tasks = pd.DataFrame({"submit": [0], "duration": [3600], "cores": [2]})
+    >>> cluster = {"servers": [{"count": 2, "cores": 4, "idle_w": 100, "peak_w": 300}]}
+    >>> env = wb.make_env(tasks, cluster, control_s=900)
+    >>> observation, info = env.reset()
+    >>> rewards = []
+    >>> is_over = False
+    >>> while not is_over:
+    ...     observation, reward, is_over, _, info = env.step(env.action(servers=1))
+    ...     rewards.append(reward)
+    >>> round(sum(rewards), 3)
+    -0.2
     """
     if find_spec("gymnasium") is None:
         raise InputError('make_env needs Gymnasium: pip install ".[learn]"')
@@ -75,12 +95,12 @@ def make_env(
         tasks,
         cluster,
         policy,
-        objective,
-        start_at,
-        max_delay_s,
-        overtime_s,
-        penalties,
-        timezone,
-        seed,
-        options,
+        objective=objective,
+        start_at=start_at,
+        max_delay_s=max_delay_s,
+        overtime_s=overtime_s,
+        chosen_penalties=penalties,
+        timezone=timezone,
+        seed=seed,
+        options=options,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,21 +27,47 @@ WAITING_SHARE = 0.002
 OVERDUE_SHARE = 2.0
 LOSS_FACTOR = 2.0  # by default, losing work costs so many times the most that doing it could
 
-# A task `is_done` waiting once it has started or is lost. `seen_at` is when it was last found in the queue or held.
-TASK = record_type(
-    {"cores": float, "server_hours": float, "seen_at": float, "is_done": bool}, [("since", "f8", 2)]
+_TASK = record_type(
+    {
+        "cores": float,
+        "server_hours": float,
+        "seen_at": float,  # when it was last found in the queue or held
+        "is_done": bool,  # with waiting, because it has started or is lost
+    },
+    [("since", "f8", 2)],  # from when it counts as `WAITING`, and as `OVERDUE`
 )
-# For `WAITING` and for `OVERDUE`: so many tasks have been `counted` in, and so many `tasks` and `cores` still count.
-CLOCK = record_type({"cores": float, "tasks": int, "counted": int})
-# Among the arrivals, all before the `oldest` are done waiting.
-CURSOR = record_type({"now": float, "rows": int, "oldest": int})
+# There is a tally for `WAITING` and one for `OVERDUE`.
+_TALLY = record_type(
+    {
+        "cores": float,  # of the tasks that count now
+        "tasks": int,  # how many do
+        "counted": int,  # how many have ever begun to
+    }
+)
+_CURSOR = record_type(
+    {
+        "now": float,  # the time up to which waiting is counted
+        "rows": int,  # the placements that have been read
+        "oldest": int,  # all arrivals before this one are done waiting
+    }
+)
 
 
 class Waits(NamedTuple):
-    """The books of waiting. ``order[clock]`` lists the tasks by when they begin to count on that clock."""
+    """The books of waiting.
+
+    Attributes
+    ----------
+    cursor, tallies, tasks
+        Records of the three types above.
+    order
+        For each tally, the tasks in the order in which they begin to count.
+    arrivals, placed, starts, queue, held
+        The engine's own: the tasks in order of arrival, each placement's task and start, and the tasks that wait.
+    """
 
     cursor: np.ndarray
-    clocks: np.ndarray
+    tallies: np.ndarray
     tasks: np.ndarray
     order: np.ndarray
     arrivals: np.ndarray
@@ -58,7 +84,11 @@ def server_hours(simulation: Simulation) -> np.ndarray:
 
 
 def prices(
-    chosen: Any, cluster: Cluster, given: dict[str, pd.Series], objective: str, hours_per_server_hour: float
+    chosen: Mapping[str, float] | None,
+    cluster: Cluster,
+    given: dict[str, pd.Series],
+    objective: str,
+    hours_per_server_hour: float,
 ) -> dict[str, float]:
     """Each penalty for one core hour or server hour: as the user has chosen, or else by default.
 
@@ -68,22 +98,30 @@ def prices(
     servers = hardware.servers
     outside_c = given["weather"].dropna().to_numpy(float) if "weather" in given else None
     most_kw = bounds.most_w(hardware, cluster.plants(outside_c)) / 1000
-    rates = np.ones(1)
+    per_kwh = np.ones(1)
     if objective in PER_KWH:
-        values = series.steps(given[NEEDS[objective]])[1]
-        rates = np.abs(values[np.isfinite(values)]) * PER_KWH[objective]
-    core_hour = rates.mean() * most_kw / servers.cores.sum()
+        _, values = series.steps(given[NEEDS[objective]])
+        per_kwh = np.abs(values[np.isfinite(values)]) * PER_KWH[objective]
+    core_hour = per_kwh.mean() * most_kw / servers.cores.sum()
 
+    # A server hour takes most if the largest server is woken for it, alone in its module.
     peak_w = servers.peak_w + gpus_w(servers, servers.gpus)
     switching_j = (servers.switch_on_j + servers.switch_off_j).max() + hardware.plant.switch_j
     alone_kwh = most_kw * peak_w.max() / (peak_w.sum() or 1.0)
     alone_kwh += hardware.plant.air_handler_w / 1000 + switching_j / JOULES_PER_KWH
-    lost = LOSS_FACTOR * rates.max() * max(alone_kwh, most_kw * hours_per_server_hour)
-    defaults = [WAITING_SHARE * core_hour, OVERDUE_SHARE * core_hour, lost, lost]
-    return dict(zip(NAMES, map(float, defaults), strict=True)) | _checked(chosen)
+    # Losing every task must also cost more than the whole cluster at full load for the longest episode.
+    flat_out_kwh = most_kw * hours_per_server_hour
+    lost = float(LOSS_FACTOR * per_kwh.max() * max(alone_kwh, flat_out_kwh))
+    defaults = {
+        "waiting": float(WAITING_SHARE * core_hour),
+        "overdue": float(OVERDUE_SHARE * core_hour),
+        "rejected": lost,
+        "unfinished": lost,
+    }
+    return defaults | _checked(chosen)
 
 
-def _checked(chosen: Any) -> dict[str, float]:
+def _checked(chosen: Mapping[str, float] | None) -> dict[str, float]:
     if chosen is None:
         return {}
     if not isinstance(chosen, Mapping):
@@ -101,25 +139,35 @@ def prepare(simulation: Simulation, table: pd.DataFrame) -> Waits:
     assert simulation.control is not None
     columns = simulation.tasks
     release = np.maximum(workload.column(table, "release", 0), columns.submit)
-    tasks = np.zeros(len(table), TASK)
+    tasks = np.zeros(len(table), _TASK)
     tasks["cores"] = simulation.asked_for[:, CORES]
     tasks["server_hours"] = server_hours(simulation)
     tasks["seen_at"] = np.nan
-    since = np.stack([release, np.where(columns.latency == 0, np.maximum(columns.latest, release), release)])
+    overdue_from = np.where(columns.latency == 0, np.maximum(columns.latest, release), release)
+    since = np.stack([release, overdue_from])
     tasks["since"] = since.T
     arrivals = np.array(columns.arrivals, np.int32)
     order = np.stack([arrivals[np.argsort(times[arrivals], kind="stable")] for times in since])
-    cursor = np.zeros(1, CURSOR)
+    cursor = np.zeros(1, _CURSOR)
     cursor["now"] = simulation.fleet.state.origin
-    books = simulation.books
-    held = simulation.control.held
     return Waits(
-        cursor, np.zeros(2, CLOCK), tasks, order, arrivals, books.task, books.start, books.queue, held
+        cursor=cursor,
+        tallies=np.zeros(2, _TALLY),
+        tasks=tasks,
+        order=order,
+        arrivals=arrivals,
+        placed=simulation.books.task,
+        starts=simulation.books.start,
+        queue=simulation.books.queue,
+        held=simulation.control.held,
     )
 
 
 def count(waits: Waits, progress: Records, ticks: Records, until: float, amounts: np.ndarray) -> None:
-    """Fill `amounts` with the core hours of waiting, and the server hours lost, from the last count up to a time."""
+    """Fill `amounts` with the core hours of waiting, and the server hours lost, from the last count up to a time.
+
+    Waiting is first counted as if no task had started meanwhile. Each that has started then takes its excess back.
+    """
     cursor = waits.cursor[0]
     amounts[REJECTED] = 0.0
     amounts[UNFINISHED] = 0.0
@@ -142,32 +190,33 @@ def give_up(waits: Waits, amounts: np.ndarray) -> None:
 
 @inlined
 def _core_s_if_none_started(waits: Waits, kind: int, until: float) -> float:
-    clock = waits.clocks[kind]
-    core_s = clock.cores * (until - waits.cursor[0].now)
-    while clock.counted < len(waits.arrivals):
-        task = waits.tasks[waits.order[kind, clock.counted]]
+    """The core seconds of one kind of waiting since the last count. Tasks that have begun to count join its tally."""
+    tally = waits.tallies[kind]
+    core_s = tally.cores * (until - waits.cursor[0].now)
+    while tally.counted < len(waits.arrivals):
+        task = waits.tasks[waits.order[kind, tally.counted]]
         if task.since[kind] >= until:
             break
-        clock.counted += 1
+        tally.counted += 1
         if not task.is_done:
-            clock.tasks += 1
-            clock.cores += task.cores
+            tally.tasks += 1
+            tally.cores += task.cores
             core_s += task.cores * (until - task.since[kind])
     return core_s
 
 
 @inlined
-def _stop_waiting(waits: Waits, t: int, time: float, until: float, amounts: np.ndarray) -> None:
+def _stop_waiting(waits: Waits, number: int, time: float, until: float, amounts: np.ndarray) -> None:
     """Take back what was counted for a task beyond the time at which it stopped waiting."""
-    task = waits.tasks[t]
+    task = waits.tasks[number]
     if task.is_done:
         return
     task.is_done = True
     for kind in (WAITING, OVERDUE):
         if task.since[kind] < until:
-            clock = waits.clocks[kind]
-            clock.tasks -= 1
-            clock.cores = clock.cores - task.cores if clock.tasks else 0.0
+            tally = waits.tallies[kind]
+            tally.tasks -= 1
+            tally.cores = tally.cores - task.cores if tally.tasks else 0.0
             amounts[kind] -= task.cores * (until - max(time, task.since[kind]))
 
 
@@ -180,8 +229,8 @@ def _find_lost(waits: Waits, arrived: int, kind: int, now: float, amounts: np.nd
             waits.tasks[line.items[place]].seen_at = now
     while cursor.oldest < arrived and waits.tasks[waits.arrivals[cursor.oldest]].is_done:
         cursor.oldest += 1
-    for t in waits.arrivals[cursor.oldest : arrived]:
-        task = waits.tasks[t]
+    for number in waits.arrivals[cursor.oldest : arrived]:
+        task = waits.tasks[number]
         if not task.is_done and (kind == UNFINISHED or task.seen_at != now):
             amounts[kind] += task.server_hours
-            _stop_waiting(waits, t, now, now, amounts)
+            _stop_waiting(waits, number, now, now, amounts)

@@ -36,30 +36,52 @@ FIGURES = {"energy": "total_kwh", "grid": "grid_kwh", "carbon": "carbon_kg", "co
 NEEDS = {"grid": "supply", "carbon": "carbon", "cost": "price"}
 PER_KWH = {"carbon": 1e-3, "cost": 1.0}
 
-# The meter has read so many `rows` of placements and `stints` of waking, and is in this `step` of the series.
-DIAL = record_type(
+_READING = record_type(
     {
-        "now": float,
-        "watts": float,
-        "joules": float,
-        "use_step_s": float,
-        "rows": int,
-        "stints": int,
-        "step": int,
+        "now": float,  # the time up to which the meter has counted
+        "watts": float,  # of servers and cooling, at that time
+        "joules": float,  # since the last reading, each weighted by its step's rate
+        "use_step_s": float,  # the length of a step of the tasks' use profiles
+        "rows": int,  # the placements that have been read
+        "stints": int,  # the servers' periods awake that have been read
+        "step": int,  # the present step of the series
     }
 )
-# Up to its `end`, each joule beyond the supply counts `rate` times, and the cooling plant has this `model` and `cop`.
-STEP = record_type({"end": float, "rate": float, "supply_w": float, "cop": float, "model": int})
-SERVER = record_type(
-    {"load": float, "gpu_w": float, "watts": float, "tasks": int, "awake": int, "stint": int}
+_STEP = record_type(
+    {
+        "end": float,
+        "rate": float,  # what a kWh from the grid counts for in the objective
+        "supply_w": float,
+        "cop": float,  # of the cooling plant in this weather
+        "model": int,  # likewise
+    }
 )
-MODULE = record_type({"heat_w": float, "cooling_w": float, "awake": int})
+_SERVER = record_type(
+    {
+        "load": float,  # its busy cores, as the power curve sees them
+        "gpu_w": float,  # what its GPUs draw above idle
+        "watts": float,
+        "tasks": int,
+        "awake": int,
+        "stint": int,  # its period awake whose end is not known yet, or NONE
+    }
+)
+_MODULE = record_type({"heat_w": float, "cooling_w": float, "awake": int})
 # A task's use of cores is ``use[first:stop]``, shared among its `parts`. `gpus` are those of one part.
-TASK = record_type({"parts": float, "gpus": float}, [("first", "i8"), ("stop", "i8")])
-# A placement has begun so many `pieces` of its use, and adds `load` and `gpu_w` to its server.
-ROW = record_type({"load": float, "gpu_w": float, "core_load": float, "speed": float, "pieces": int})
-LEVEL = record_type({"speed": float, "core_load": float, "gpu_load": float, "slowed": int})
+_TASK = record_type({"parts": float, "gpus": float}, [("first", "i8"), ("stop", "i8")])
+_PLACEMENT = record_type(
+    {
+        "load": float,  # what it adds to its server's `load`
+        "gpu_w": float,  # and to its `gpu_w`
+        "core_load": float,  # the load of one core at its speed
+        "speed": float,
+        "pieces": int,  # the steps of its task's use that have begun
+    }
+)
+# At a level, a core and a GPU draw these shares of their full power above idle. It slows `CORES`, `GPUS` or `NONE`.
+_LEVEL = record_type({"speed": float, "core_load": float, "gpu_load": float, "slowed": int})
 NONE = -1
+WITHOUT_GPUS, WITH_GPUS = range(2)  # the two sets of levels that a kind of server has
 
 
 class Placements(NamedTuple):
@@ -73,9 +95,20 @@ class Placements(NamedTuple):
 
 
 class Meter(NamedTuple):
-    """`changes` has the times at which a placement's use changes, by its row r, and a server s sleeps, as ~s."""
+    """All that the running meter knows.
 
-    dial: np.ndarray
+    Attributes
+    ----------
+    reading, steps, servers, modules, tasks, rows, levels
+        Records of the types above. `rows` has a `_PLACEMENT` for each of the engine's `placements`.
+    use
+        The cores in use in each step of each task's profile.
+    changes
+        What is still to come, by time. An item r of zero or more is the next change in the use of placement r, and
+        its complement ``~s`` is server s going to sleep.
+    """
+
+    reading: np.ndarray
     hardware: Hardware
     placements: Placements
     steps: np.ndarray
@@ -91,11 +124,11 @@ class Meter(NamedTuple):
 def steps_of(
     cluster: Cluster, given: dict[str, pd.Series], objective: str, start: float, end: float
 ) -> np.ndarray:
-    """A `STEP` for each stretch between two times in which no series changes. The series must cover them."""
+    """A `_STEP` for each stretch between two times in which no series changes. The series must cover them."""
     edges, values = readings.common_steps(start, end, (), given)
     plant = cluster.hardware().plant
     plants = cluster.plants(values.get("weather"))
-    steps = np.zeros(len(edges) - 1, STEP)
+    steps = np.zeros(len(edges) - 1, _STEP)
     steps["end"] = np.append(edges[1:-1], np.inf)
     steps["rate"] = values[NEEDS[objective]] * PER_KWH[objective] if objective in PER_KWH else 1.0
     steps["supply_w"] = 0.0 if objective == "energy" else values.get("supply", 0.0)
@@ -105,14 +138,16 @@ def steps_of(
 
 
 def levels_of(cluster: Cluster) -> np.ndarray:
-    """A table of `LEVEL` by kind of server, by whether the task holds GPUs, and by level. Short rows repeat the top."""
-    found = [[kind.levels_for(holds) for holds in (False, True)] for kind in cluster.servers]
-    most = max(len(own.speeds) for of_kind in found for own in of_kind)
-    levels = np.zeros((len(found), 2, most), LEVEL)
-    for kind, holds in np.ndindex(levels.shape[:2]):
-        own = found[kind][holds]
+    """A table of `_LEVEL` by kind of server, by whether the task holds GPUs, and by level. Short rows repeat the top."""
+    found = {}
+    for number, kind in enumerate(cluster.servers):
+        found[number, WITHOUT_GPUS] = kind.levels_for(holds_gpus=False)
+        found[number, WITH_GPUS] = kind.levels_for(holds_gpus=True)
+    most = max(len(own.speeds) for own in found.values())
+    levels = np.zeros((len(cluster.servers), 2, most), _LEVEL)
+    for index, own in found.items():
         place = np.arange(most).clip(max=len(own.speeds) - 1)
-        row = levels[kind, holds]
+        row = levels[index]
         row["speed"] = own.speeds[place]
         row["core_load"] = own.core_loads[place]
         row["gpu_load"] = own.gpu_loads[place]
@@ -125,24 +160,25 @@ def prepare(simulation: Simulation, cluster: Cluster, steps: np.ndarray, levels:
     hardware = cluster.hardware()
     books = simulation.books
     asked = simulation.asked_for
+    # Without profiles, a task's use is one endless step of the cores that it asks for.
     usage = simulation.usage or workload.Profiles(np.arange(len(asked) + 1), asked[:, CORES], np.inf)
-    tasks = np.zeros(len(asked), TASK)
+    tasks = np.zeros(len(asked), _TASK)
     tasks["parts"] = np.maximum(simulation.tasks.parts, 1)
     tasks["first"] = usage.offsets[:-1]
     tasks["stop"] = usage.offsets[1:]
     if asked.shape[1] > GPUS:
         tasks["gpus"] = asked[:, GPUS] / tasks["parts"]
 
-    dial = np.zeros(1, DIAL)
-    dial["now"] = simulation.fleet.state.origin
-    dial["use_step_s"] = usage.step_s
-    servers = np.zeros(cluster.size, SERVER)
+    reading = np.zeros(1, _READING)
+    reading["now"] = simulation.fleet.state.origin
+    reading["use_step_s"] = usage.step_s
+    servers = np.zeros(cluster.size, _SERVER)
     servers["watts"] = hardware.servers.sleep_w
     servers["stint"] = NONE
-    modules = np.zeros(hardware.modules, MODULE)
+    modules = np.zeros(hardware.modules, _MODULE)
     modules["heat_w"] = np.bincount(hardware.servers.module, servers["watts"])
     return Meter(
-        dial=dial,
+        reading=reading,
         hardware=hardware,
         placements=Placements(books.task, books.server, books.start, books.end, books.speed),
         steps=steps,
@@ -150,36 +186,39 @@ def prepare(simulation: Simulation, cluster: Cluster, steps: np.ndarray, levels:
         modules=modules,
         tasks=tasks,
         use=np.array(usage.values, float),
-        rows=np.empty(len(books.task), ROW),
+        rows=np.empty(len(books.task), _PLACEMENT),
         levels=levels,
         changes=heap.empty(len(books.task) + 2 * cluster.size),
     )
 
 
 def read(meter: Meter, stints: Records, stint_count: int, row_count: int, until: float) -> float:
-    """The objective's figure from the last reading up to a time, by which the engine has made so many rows."""
-    dial = meter.dial[0]
+    """The objective's figure from the last reading up to a time.
+
+    By then the engine has made `stint_count` of the `stints`, in which a server is awake, and `row_count` placements.
+    """
+    reading = meter.reading[0]
     starts = meter.placements.start
-    if until <= dial.now:
+    if until <= reading.now:
         return 0.0
-    dial.joules = 0.0
-    _switch(meter, stints, stint_count)
+    reading.joules = 0.0
+    _read_stints(meter, stints, stint_count)
     _add_up(meter)
     while True:
-        next_start = starts[dial.rows] if dial.rows < row_count else np.inf
+        next_start = starts[reading.rows] if reading.rows < row_count else np.inf
         next_change = heap.first(meter.changes)
-        step = meter.steps[dial.step]
+        step = meter.steps[reading.step]
         time = min(next_start, next_change, step.end, until)
-        dial.joules += step.rate * max(dial.watts - step.supply_w, 0.0) * (time - dial.now)
-        dial.now = time
+        reading.joules += step.rate * max(reading.watts - step.supply_w, 0.0) * (time - reading.now)
+        reading.now = time
         if time == step.end:
-            dial.step += 1
+            reading.step += 1
             _add_up(meter)
         elif time == until:
-            return dial.joules / JOULES_PER_KWH
+            return reading.joules / JOULES_PER_KWH
         elif time == next_start:
-            _start(meter, dial.rows)
-            dial.rows += 1
+            _start(meter, reading.rows)
+            reading.rows += 1
         elif heap.least(meter.changes) >= 0:
             _next_piece(meter, heap.pop(meter.changes))
         else:
@@ -187,27 +226,28 @@ def read(meter: Meter, stints: Records, stint_count: int, row_count: int, until:
 
 
 @inlined
-def _switch(meter: Meter, stints: Records, stint_count: int) -> None:
+def _read_stints(meter: Meter, stints: Records, stint_count: int) -> None:
     """Wake the servers that the agent has just called for, and note when any have since gone to sleep."""
-    dial = meter.dial[0]
-    while dial.stints < stint_count:
-        stint = stints[dial.stints]
+    reading = meter.reading[0]
+    while reading.stints < stint_count:
+        stint = stints[reading.stints]
         spec = meter.hardware.servers[stint.server]
         _note_sleep(meter, stints, stint.server)
-        meter.servers[stint.server].stint = dial.stints
-        dial.stints += 1
+        meter.servers[stint.server].stint = reading.stints
+        reading.stints += 1
         _set_awake(meter, stint.server, 1)
         if stint.wake > -np.inf:  # a wake also pays for its later switch-off, and no supply can cover either
             joules = spec.switch_on_j + spec.switch_off_j
             if meter.modules[spec.module].awake == 1:
                 joules += meter.hardware.plant.switch_j
-            dial.joules += meter.steps[dial.step].rate * joules
+            reading.joules += meter.steps[reading.step].rate * joules
     for s in range(len(meter.servers)):
         _note_sleep(meter, stints, s)
 
 
 @inlined
 def _note_sleep(meter: Meter, stints: Records, s: int) -> None:
+    """Put a server's going to sleep among the changes, once the engine has settled its time."""
     server = meter.servers[s]
     if server.stint != NONE and stints[server.stint].sleep < np.inf:
         heap.push(meter.changes, stints[server.stint].sleep, ~s)
@@ -216,6 +256,7 @@ def _note_sleep(meter: Meter, stints: Records, s: int) -> None:
 
 @inlined
 def _set_awake(meter: Meter, s: int, sign: int) -> None:
+    """A server wakes (sign 1) or goes to sleep (sign -1)."""
     meter.servers[s].awake += sign
     meter.modules[meter.hardware.servers[s].module].awake += sign
     _refresh(meter, s)
@@ -223,6 +264,7 @@ def _set_awake(meter: Meter, s: int, sign: int) -> None:
 
 @inlined
 def _start(meter: Meter, r: int) -> None:
+    """Begin a placement, at the level that its speed implies."""
     placements = meter.placements
     row = meter.rows[r]
     spec = meter.hardware.servers[placements.server[r]]
@@ -232,7 +274,8 @@ def _start(meter: Meter, r: int) -> None:
     gpu_load = 1.0
     if len(placements.speed):
         row.speed = placements.speed[r]
-        row.core_load, gpu_load = _loads_at(row.speed, meter.levels[spec.kind, int(gpus > 0)])
+        levels = meter.levels[spec.kind, WITH_GPUS if gpus > 0 else WITHOUT_GPUS]
+        row.core_load, gpu_load = _loads_at(row.speed, levels)
     row.gpu_w = gpus * gpu_load * (spec.gpu_peak_w - spec.gpu_idle_w)
     row.load = 0.0
     row.pieces = 0
@@ -259,16 +302,16 @@ def _loads_at(speed: float, levels: Records) -> tuple[float, float]:
 def _next_piece(meter: Meter, r: int) -> None:
     """Go on to the next value of a placement's use, or end it."""
     placements = meter.placements
-    dial = meter.dial[0]
+    reading = meter.reading[0]
     row = meter.rows[r]
     task = meter.tasks[placements.task[r]]
     server = meter.servers[placements.server[r]]
     server.load -= row.load
-    if dial.now < placements.end[r] and task.first + row.pieces < task.stop:
+    if reading.now < placements.end[r] and task.first + row.pieces < task.stop:
         row.load = row.core_load * meter.use[task.first + row.pieces] / task.parts
         row.pieces += 1
         server.load += row.load
-        piece_end = placements.start[r] + row.pieces * (dial.use_step_s / row.speed)
+        piece_end = placements.start[r] + row.pieces * (reading.use_step_s / row.speed)
         heap.push(meter.changes, min(piece_end, placements.end[r]), r)
     else:
         server.tasks -= 1
@@ -291,13 +334,14 @@ def _refresh(meter: Meter, s: int) -> None:
     module.heat_w += watts - server.watts
     server.watts = watts
     _cool(meter, module)
-    meter.dial[0].watts += module.heat_w + module.cooling_w - before_w
+    meter.reading[0].watts += module.heat_w + module.cooling_w - before_w
 
 
 @inlined
 def _cool(meter: Meter, module: Record) -> None:
+    """Work out a module's cooling power, in the present weather."""
     usual = meter.hardware.plant
-    step = meter.steps[meter.dial[0].step]
+    step = meter.steps[meter.reading[0].step]
     plant = Plant(int(step.model), usual.pue, step.cop, usual.k, usual.air_handler_w, usual.switch_j)
     module.cooling_w = heat_removal_w(module.heat_w, plant)
     if module.awake:
@@ -307,9 +351,9 @@ def _cool(meter: Meter, module: Record) -> None:
 @inlined
 def _add_up(meter: Meter) -> None:
     """Work out the site's watts afresh, in the present weather."""
-    dial = meter.dial[0]
-    dial.watts = 0.0
+    reading = meter.reading[0]
+    reading.watts = 0.0
     for m in range(len(meter.modules)):
         module = meter.modules[m]
         _cool(meter, module)
-        dial.watts += module.heat_w + module.cooling_w
+        reading.watts += module.heat_w + module.cooling_w
