@@ -24,7 +24,7 @@ from wattbook.engines.event.booking import (
 )
 from wattbook.engines.event.interface import State
 from wattbook.forecast.history import HORIZONS
-from wattbook.forecast.signals import expected, spread
+from wattbook.forecast.signals import deviation, expected
 from wattbook.jit import inlined
 
 WORTHWHILE = 0.001  # a smaller share of a run's carbon, cost or energy is not worth a wait
@@ -139,7 +139,7 @@ def grid_share(task: Record, state: State, start: float, end: float) -> float:
     # The forecast's likely error grows with the time ahead, and a steady supply has none. Allowing for it makes a lull
     # worth waiting through, and a present surplus better than a forecast one.
     ahead = min(((start + end) / 2 - task.now) / FULL_DOUBT_S, 1.0)
-    swing_w = 3 * spread(state.supply)
+    swing_w = 3 * deviation(state.supply)
     doubt_w = (FIRST_DOUBT + (1 - FIRST_DOUBT) * ahead) * (swing_w if swing_w < supply_w else supply_w)
     added_w = _shortfall_w(with_w - supply_w, doubt_w) - _shortfall_w(without_w - supply_w, doubt_w)
     return added_w / (with_w - without_w)
