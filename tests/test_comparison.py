@@ -1,5 +1,6 @@
 """Runs that are compared share one window, one clock and one demand, and a saving needs the same work."""
 
+import inspect
 import json
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 
 import wattbook as wb
 from cases import cluster_of_the_docs, jobs, servers
+from wattbook.core.options import OPTIONS
 
 DOCS = cluster_of_the_docs()
 HOURS = pd.date_range("2023-06-01", periods=24 * 30, freq="h", tz="UTC")
@@ -244,3 +246,20 @@ def test_a_shared_ranking_reaches_a_row_with_its_own_patterns():
     }
     table = wb.compare(tasks, cluster, rows, ranking=[1, 0], window=(0, 3600))
     assert table.total_kwh["planned"] == pytest.approx(0.01)
+
+
+def test_a_shared_forecast_passes_over_a_row_that_defers_by_another_series():
+    values = pd.Series(500 - 20.0 * (np.arange(96) % 24), 3600.0 * np.arange(96))
+    rows = {
+        "by carbon": {"policy": "first-fit", "max_delay_s": 7200},
+        "by price": {"policy": wb.policy("first-fit", when="price"), "max_delay_s": 7200},
+    }
+    tasks = jobs((48 * 3600, 9, 1), estimate=10)
+    table = wb.compare(tasks, servers(), rows, carbon=values, price=values, forecast={"price": values})
+    assert list(table.clairvoyant) == [False, True]  # the forecast is the truth, so it shows where it went
+
+
+def test_simulate_takes_the_declared_options_and_describes_each():
+    parameters = inspect.signature(wb.simulate).parameters.values()
+    assert [own.name for own in parameters if own.kind is own.KEYWORD_ONLY] == list(OPTIONS)
+    assert set(OPTIONS) <= set(inspect.getdoc(wb.simulate).splitlines())

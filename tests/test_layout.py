@@ -15,7 +15,7 @@ LAYERS = [
     {"evaluation"},
     {"engines"},
     {"policies"},
-    {"runs", "one_site", "several_sites", "simulation", "comparison"},
+    {"runs", "lookahead", "one_site", "several_sites", "simulation", "plans", "comparison"},
     {"experiments"},
     {"reporting"},
     {"claims", "teaching"},
@@ -27,7 +27,8 @@ ON_DEMAND = {
     ("core/servers.py", "inputs"),  # a cluster file may name a SPECpower report
     ("runs.py", "reporting"),  # a run draws itself
     ("experiments/sweeping.py", "reporting"),  # a sweep draws its results
-    ("experiments/studyfile.py", "reporting"),  # a study may run a notebook
+    ("experiments/studyfile.py", "reporting"),  # a study may name a notebook
+    ("experiments/jobs.py", "reporting"),  # and a job then runs it
 }
 
 

@@ -1,27 +1,36 @@
 """Running a policy on several sites."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wattbook import inspecting
+from wattbook import inspecting, lookahead
 from wattbook.core import site
 from wattbook.core.setting import Setting
-from wattbook.core.site import Sites
+from wattbook.core.site import Sites, Surroundings
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError, about
-from wattbook.one_site import UnusedForecast, at_cluster, surroundings_in
+from wattbook.one_site import at_cluster, surroundings_in
 from wattbook.policies import foresight
-from wattbook.runs import RoutedRun
+from wattbook.runs import RoutedRun, Run
 
 
 def at_sites(
-    setting: Setting, sites: Sites, chosen: Policy, route: Any, seed: int, shared: dict[str, Any]
+    setting: Setting,
+    sites: Sites,
+    chosen: Policy,
+    route: str | Callable | None,
+    seed: int,
+    shared: dict[str, Any],
 ) -> RoutedRun:
-    """Route the tasks, let each site schedule its own, and meter all of them over one window."""
+    """Route the tasks, let each site schedule its own, and meter all of them over one window.
+
+    `shared` has the options for all sites, to which each adds its own.
+    """
     from wattbook.engines import routing
     from wattbook.policies import routes
 
@@ -29,58 +38,83 @@ def at_sites(
         raise InputError(f"{chosen.name} replays the log of one cluster, so it cannot honour several sites")
     names = list(sites.clusters)
     options = {}
-    given = []
-    for name in names:
+    arounds = {}
+    for name, cluster in sites.clusters.items():
         with about(f"site {name}"):
-            options[name] = _site_options(sites.options[name], shared)
-            if "weather" in shared and sites.follows_weather and not sites.clusters[name].follows_weather:
-                del options[name]["weather"]  # it is for the other sites
-            given.append(surroundings_in(options[name], sites.clusters[name], setting.timezone).series)
+            options[name] = _site_options(sites, name, shared)
+            arounds[name] = surroundings_in(options[name], cluster, setting.timezone)
+    given = [around.series for around in arounds.values()]
     rule = routes.resolve(route, names)
-    _check_alike(names, given, rule)
+    _check_series(names, given, rule)
+    _drop_unused_forecasts(options, arounds, chosen, is_shared="forecast" in shared)
+
     tasks = setting.tasks
     if isinstance(rule, int):
         numbers = np.full(len(tasks), rule)
     else:
         whole_jobs = chosen.engine == "deadline"
         numbers = routing.send(rule, tasks, list(sites.clusters.values()), given, seed, whole_jobs)
-
     runs = {}
-    unused = []  # the sites at which nothing looks at the forecast
     for number, name in enumerate(names):
         own = setting._replace(tasks=tasks[numbers == number], window=None)
         with about(f"site {name}"):
-            try:
-                runs[name] = at_cluster(own, sites.clusters[name], chosen, seed, options[name])
-            except UnusedForecast:
-                unused.append(name)
-                if unused == names and shared.get("forecast") is not None:
-                    raise
-                without = options[name] | {"forecast": None}
-                runs[name] = at_cluster(own, sites.clusters[name], chosen, seed, without)
+            runs[name] = at_cluster(own, sites.clusters[name], chosen, seed, options[name])
+
+    foreseen = [foresight.of_route(rule, tasks, given), *(run.foresight for run in runs.values())]
+    return RoutedRun(
+        policy=runs[names[0]].policy,
+        runs=_on_one_window(runs, setting),
+        tasks=tasks.copy(deep=False),
+        site=pd.Categorical.from_codes(numbers, names),
+        foresight=next(filter(None, foreseen), ""),
+    )
+
+
+def _site_options(sites: Sites, name: str, shared: dict[str, Any]) -> dict[str, Any]:
+    """One site's own options, with the shared ones that are for it."""
+    for option in sites.options[name]:
+        if option in shared:
+            raise InputError(f"it has its own {option}, so do not give one for all sites too")
+    options = shared | sites.options[name]
+    if "weather" in shared and sites.follows_weather and not sites.clusters[name].follows_weather:
+        del options["weather"]  # it is for the other sites
+    return options
+
+
+def _drop_unused_forecasts(
+    options: dict[str, dict[str, Any]], arounds: dict[str, Surroundings], chosen: Policy, is_shared: bool
+) -> None:
+    """Take the forecast out of the options of each site at which nothing looks at it."""
+    unused = [
+        name
+        for name, own in options.items()
+        if "forecast" in own and not lookahead.uses_forecast(chosen, own)
+    ]
+    if is_shared and len(unused) == len(options):
+        return  # it is of no use anywhere, so the first run will refuse it
     for name in unused:
-        if "forecast" in sites.options[name]:
+        forecast = options[name].pop("forecast")
+        seen = lookahead.series_looked_at(chosen, arounds[name], options[name].get("max_delay_s"))
+        if seen:  # the forecast may be unused only because it is wrong
+            with about(f"site {name}"):
+                lookahead.checked(forecast, chosen, arounds[name], seen)
+        if not is_shared:
             logging.getLogger("wattbook").warning(
                 "The forecast of site %s is unused in a run whose policy and battery do not look at it.", name
             )
+
+
+def _on_one_window(runs: dict[str, Run], setting: Setting) -> dict[str, Run]:
+    """The sites' runs, each metered from the first submission anywhere to the last end, or as the user set."""
     end = max(setting.new_start, *(run.schedule.end for run in runs.values()))
+    metered = {}
     for name, run in runs.items():
-        runs[name] = replace(
-            run, schedule=setting.metered(replace(run.schedule, start=setting.new_start, end=end))
-        )
-    known = [foresight.of_route(rule, tasks, given), *(run.foresight for run in runs.values())]
-    sent_to = pd.Categorical.from_codes(numbers, names)
-    return RoutedRun(run.policy, runs, tasks.copy(deep=False), sent_to, next(filter(None, known), ""))
+        schedule = replace(run.schedule, start=setting.new_start, end=end)
+        metered[name] = replace(run, schedule=setting.metered(schedule))
+    return metered
 
 
-def _site_options(own: dict[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
-    for name in own:
-        if shared.get(name) is not None:
-            raise InputError(f"it has its own {name}, so do not give one for all sites too")
-    return shared | own
-
-
-def _check_alike(names: list[str], given: list[dict[str, pd.Series]], route: Any) -> None:
+def _check_series(names: list[str], given: list[dict[str, pd.Series]], route: int | Callable) -> None:
     """Raise if a total would leave out a site, or if the route reads a series that is not there."""
     for name in site.GOALS:
         lacking = [own_name for own_name, own in zip(names, given, strict=True) if name not in own]

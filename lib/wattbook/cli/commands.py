@@ -51,15 +51,20 @@ wattbook.add_command(draft_cluster)
 @click.option(
     "-p", "--parameter", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a notebook parameter."
 )
-def reproduce(notebook: tuple[str, ...], data: str | None, quick: bool, out: Path, parameter: tuple) -> None:
+def reproduce(
+    notebook: tuple[str, ...],
+    data: str | None,
+    quick: bool,
+    out: Path,
+    parameter: tuple[tuple[str, str], ...],
+) -> None:
     """Run notebooks, by name or path (by default, every paper's)."""
     from wattbook.reporting import runner
 
     scorecard = runner.reproduce(notebook, out, data, quick, dict(parameter))
     for paper, verdicts in scorecard.groupby("paper").verdict:
-        click.echo(
-            f"{paper}: {', '.join(f'{count} {verdict}' for verdict, count in verdicts.value_counts().items())}"
-        )
+        counts = [f"{count} {verdict}" for verdict, count in verdicts.value_counts().items()]
+        click.echo(f"{paper}: {', '.join(counts)}")
     click.echo(f"Open {out / 'index.html'}")
 
 

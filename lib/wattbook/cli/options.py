@@ -1,6 +1,10 @@
-"""The options of `wattbook simulate`. `simulating` does its work."""
+"""The flags of `wattbook simulate`. `simulating` does its work.
+
+A flag whose name is in `wattbook.core.options` reaches `simulate` under that name.
+"""
 
 import gc
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +13,7 @@ import click
 PATH = click.Path(path_type=Path)
 
 
-def _series(name: str, about: str) -> Any:
+def _series(name: str, about: str) -> Callable[[Callable], Callable]:
     """The options that name a series, and that settle what its file leaves open."""
     file = click.option(f"--{name}", type=PATH, multiple=True, metavar="FILE", help=about)
     more = click.option(

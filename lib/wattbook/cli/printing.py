@@ -1,13 +1,15 @@
 """A comparison of policies as text for a terminal."""
 
 import textwrap
+from collections.abc import Hashable
 
 import pandas as pd
 
-from wattbook.comparison import ALWAYS_ON, waits_against_log
+from wattbook.comparison import ROUNDING_S, waits_against_log
 from wattbook.core import clock
 from wattbook.core.hardware import RESOURCES
 from wattbook.evaluation import logged, savings
+from wattbook.plans import ALWAYS_ON
 from wattbook.policies.naming import AS_IT_RAN
 from wattbook.runs import FOR_EACH_SITE, RoutedRun, Run
 
@@ -52,30 +54,40 @@ LABELS = {
 }
 
 
-def comparison(table: pd.DataFrame, baseline: str | None = ALWAYS_ON) -> str:
+def comparison(table: pd.DataFrame, baseline: Hashable) -> str:
     """A column per policy. `baseline` is the row that any savings are over."""
     excess = 100 * (table.total_kwh / table.bound_kwh.where(table.bound_kwh > 0) - 1)
-    table = table.assign(excess=excess.round(1) + 0.0)
+    table = table.assign(excess=_rounded(excess))
     if not table.late.any():
         table = table.drop(columns="late")
     named = LABELS | {"saved_pct": LABELS["saved_pct"].format(baseline)}
     width = max(map(len, named.values()))
     rows = [(label.ljust(width), _cells(table, name)) for name, label in named.items() if name in table]
-    for site in (name[len("tasks[") : -1] for name in table if name.startswith("tasks[")):
+    sites = [name.removeprefix("tasks[").removesuffix("]") for name in table if name.startswith("tasks[")]
+    for site in sites:
         rows.append((f"at {site}".ljust(width), [""] * len(table)))
-        for name in (name for name in FOR_EACH_SITE if f"{name}[{site}]" in table):
-            rows.append((f"  {LABELS[name]}".ljust(width), _cells(table, f"{name}[{site}]")))
+        for name in FOR_EACH_SITE:
+            if f"{name}[{site}]" in table:
+                rows.append((f"  {LABELS[name]}".ljust(width), _cells(table, f"{name}[{site}]")))
     labels, cells = zip(*rows, strict=True)
     return pd.DataFrame(cells, labels, [f"  {name}" for name in table.index]).to_string()
 
 
+def _rounded(percentages: pd.Series) -> pd.Series:
+    return percentages.round(1) + 0.0  # adding zero turns -0.0 into 0.0
+
+
+def _saving(percentage: float, note: str) -> str:
+    if note == savings.WORK_DIFFERS:
+        return "work differs"
+    return "-" if pd.isna(percentage) else f"{percentage:.1f}"
+
+
 def _cells(table: pd.DataFrame, name: str) -> list[str]:
+    """One figure of every policy as text, with as many digits as suit the largest."""
     values = table[name]
     if name in savings.SAVED.values():
-        return [
-            "work differs" if note == savings.WORK_DIFFERS else "-" if pd.isna(value) else f"{value:.1f}"
-            for value, note in zip(values.round(1) + 0.0, table.note, strict=True)
-        ]
+        return [_saving(value, note) for value, note in zip(_rounded(values), table.note, strict=True)]
     largest = values.abs().max()
     if values.dtype.kind == "i":
         form = ",d"
@@ -89,7 +101,7 @@ def _cells(table: pd.DataFrame, name: str) -> list[str]:
 def caveats(table: pd.DataFrame, runs: list[Run | RoutedRun], log: pd.DataFrame) -> str:
     """What the reader must know before quoting the numbers. `log` is the workload as it was read."""
     notes = [_window(table, runs[0])]
-    if runs[0].tasks.submit.max() - runs[0].tasks.submit.min() < log.submit.max() - log.submit.min() - 1e-3:
+    if _span_s(runs[0].tasks) < _span_s(log) - ROUNDING_S:
         notes.append(_cut(log, runs[0]))
     for site, run in runs[0].runs.items():
         notes += _equipment(site, run)
@@ -98,19 +110,9 @@ def caveats(table: pd.DataFrame, runs: list[Run | RoutedRun], log: pd.DataFrame)
             "The battery never charged. By default it takes only surplus supply; dispatch=plan uses the grid too."
         )
     if table.rejected.any():
-        tasks = runs[int(table.rejected.argmax())].rejected()
-        asked = tasks.filter([*RESOURCES, "nodes"]).median().dropna()
-        notes.append(
-            f"{len(tasks):,} of {table.tasks.iloc[0]:,} tasks were rejected, and their energy is not counted: they could "
-            "never fit or stay under the power cap, met a full queue or would miss a deadline. Their median request: "
-            + ", ".join(f"{name} {value:g}" for name, value in asked.items())
-            + "."
-        )
-    if "note" in table and (unlike := table[table.note == savings.WORK_DIFFERS]).size:
-        shares = ", ".join(f"{label} did {row.work_pct:.1f} %" for label, row in unlike.iterrows())
-        notes.append(
-            f"There is no saving where the work done differs. Of the baseline's core hours, {shares}."
-        )
+        notes.append(_rejected(table, runs))
+    if "note" in table and (table.note == savings.WORK_DIFFERS).any():
+        notes.append(_unlike_work(table[table.note == savings.WORK_DIFFERS]))
     notes += dict.fromkeys(note for run in runs for note in run.notes())
     notes += _waits_beside_the_logs(runs) + _energy_beside_the_logs(runs)
     if table.late.any():
@@ -121,11 +123,36 @@ def caveats(table: pd.DataFrame, runs: list[Run | RoutedRun], log: pd.DataFrame)
     return "\n" + "\n".join(textwrap.fill(note, 100) for note in notes)
 
 
+def _span_s(tasks: pd.DataFrame) -> float:
+    """The time from the first submission to the last."""
+    return tasks.submit.max() - tasks.submit.min()
+
+
+def _rejected(table: pd.DataFrame, runs: list[Run | RoutedRun]) -> str:
+    """The note on the run that rejected most."""
+    tasks = runs[int(table.rejected.argmax())].rejected()
+    medians = tasks.filter([*RESOURCES, "nodes"]).median().dropna()
+    request = ", ".join(f"{name} {value:g}" for name, value in medians.items())
+    return (
+        f"{len(tasks):,} of {table.tasks.iloc[0]:,} tasks were rejected, and their energy is not counted: they could "
+        "never fit or stay under the power cap, met a full queue or would miss a deadline. "
+        f"Their median request: {request}."
+    )
+
+
+def _unlike_work(rows: pd.DataFrame) -> str:
+    """The note on the rows that did other work than the baseline."""
+    shares = ", ".join(f"{label} did {row.work_pct:.1f} %" for label, row in rows.iterrows())
+    return f"There is no saving where the work done differs. Of the baseline's core hours, {shares}."
+
+
 def _waits_beside_the_logs(runs: list[Run | RoutedRun]) -> list[str]:
     """For the run that is most like the real cluster: the one that is always on, or else the first that decides."""
     deciding = [run for run in runs if run.policy != AS_IT_RAN]
-    run = next((run for run in deciding if run.policy == ALWAYS_ON), deciding[0] if deciding else None)
-    if run is None or "logged_start" not in run.tasks or logged.waits(run.schedule, run.tasks).empty:
+    if not deciding:
+        return []
+    run = next((run for run in deciding if run.policy == ALWAYS_ON), deciding[0])
+    if "logged_start" not in run.tasks or logged.waits(run.schedule, run.tasks).empty:
         return []
     found = waits_against_log(run)
     return [
@@ -150,6 +177,7 @@ def _energy_beside_the_logs(runs: list[Run | RoutedRun]) -> list[str]:
 
 
 def _equipment(site: str, run: Run) -> list[str]:
+    """The notes on a site's cluster, and on what its file leaves out."""
     cluster = run.cluster
     name = f"{cluster.name}: " if cluster.name else "of "
     place = f"Site {site} has the cluster" if site else "Cluster"
@@ -166,6 +194,7 @@ def _equipment(site: str, run: Run) -> list[str]:
 
 
 def _window(table: pd.DataFrame, run: Run | RoutedRun) -> str:
+    """The note on the period that was metered."""
     zone = run.tasks.attrs.get("timezone", "UTC")
     start, end = table[["window_start", "window_end"]].iloc[0]
     hours = (end - start) / 3600
@@ -179,8 +208,9 @@ def _window(table: pd.DataFrame, run: Run | RoutedRun) -> str:
 
 
 def _cut(log: pd.DataFrame, run: Run | RoutedRun) -> str:
-    cut = log.submit.max() - (run.tasks.submit.max() - run.tasks.submit.min())
-    earlier = int((log.submit < cut - 1e-3).sum())
+    """The note on a log whose first jobs were submitted before the period that it covers."""
+    cut = log.submit.max() - _span_s(run.tasks)
+    earlier = int((log.submit < cut - ROUNDING_S).sum())
     hours = float((log.duration - run.tasks.duration) @ log.cores) / 3600
     zone = run.tasks.attrs.get("timezone", "UTC")
     return (

@@ -1,6 +1,5 @@
 """The work of `wattbook simulate`. Each step takes its own options out of `given`, and those left are the reader's."""
 
-import contextlib
 import json
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from wattbook import comparison
 from wattbook.cli import printing
 from wattbook.core import series, storing
 from wattbook.core.cluster import Cluster
+from wattbook.core.options import OPTIONS
 from wattbook.core.site import Sites
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError
@@ -20,21 +20,13 @@ from wattbook.policies.catalogue import ANSWERS
 from wattbook.policies.naming import DEFAULT
 from wattbook.runs import RoutedRun, Run
 
-SIMULATE_OPTIONS = [
-    "queue",
-    "queue_limit",
-    "awake",
-    "start_at",
-    "window",
-    "max_delay_s",
-    "control_s",
-    "level",
-    "compiled",
-    "route",
-    "power_cap_w",
-]
-SERIES_FILES = [*series.NAMES, "power_cap", *(f"{name}_forecast" for name in series.SIGNALS)]
-GOES_WITH = {"by": "accounts"} | {f"{name}_option": name for name in SERIES_FILES}
+POLICY_SETTINGS = ["control_s", "level"]  # those that have a flag
+READER_OPTIONS = ["seed", "timezone"]  # the options of a run that the reader of the log needs too
+# The flags that name files of series, each with the name of its series. --power-cap-w is taken by the number.
+SERIES_FLAGS = {name.removesuffix("_w"): name for name in series.KINDS}
+FORECAST_FLAGS = {f"{name}_forecast": name for name in series.SIGNALS}
+FILE_FLAGS = SERIES_FLAGS | FORECAST_FLAGS
+GOES_WITH = {"by": "accounts"} | {f"{flag}_option": flag for flag in FILE_FLAGS}
 EITHER = [("power_cap", "power_cap_w"), ("sites", "cluster"), ("baseline", "against")]
 
 
@@ -44,25 +36,29 @@ def run(given: dict[str, Any]) -> None:
     trace = given.pop("trace")
     as_json = given.pop("as_json")
     audits = given.pop("audit")
-    baseline = given.pop("against", given.pop("baseline"))
+    adds_always_on = given.pop("baseline")
+    baseline = given.pop("against", adds_always_on)
     by = given.pop("by", None)
     outputs = {name: given.pop(name) for name in ("schedule", "accounts") if name in given}
     servers = _servers(given)
-    inputs = [trace, *(path for name in SERIES_FILES for path in given.get(name, ()))]
-    _check_outputs(list(outputs.values()), [*inputs, *(servers.files if isinstance(servers, Sites) else ())])
+    inputs = [trace, *(path for flag in FILE_FLAGS for path in given.get(flag, ()))]
+    if isinstance(servers, Sites):
+        inputs += servers.files
+    _check_outputs(list(outputs.values()), inputs)
 
-    rules = _rules(given)
+    options = _run_options(given)
     policies = _policies(given)
     if "column" in given:
         given["columns"] = _pairs("--column", given.pop("column"))
     tasks = wb.read_workload(trace, **given)
-    runs = comparison.simulate_each(tasks, servers, policies, baseline, seed=given["seed"], **rules)
-    against = comparison.ALWAYS_ON if baseline is True else baseline or None
+    runs = comparison.simulate_each(tasks, servers, policies, baseline, options)
+    against = comparison.baseline_label(baseline or False)
     table = comparison.tabulate(runs, against)
 
     if "accounts" in outputs:
         first = runs[0].until(table.window_end.iloc[0])
-        storing.save_table(first.accounts(by or ("user" if "user" in tasks else "task")), outputs["accounts"])
+        usual_column = "user" if "user" in tasks else "task"
+        storing.save_table(first.accounts(by or usual_column), outputs["accounts"])
     if "schedule" in outputs:
         storing.save_table(comparison.placements(runs), outputs["schedule"])
     click.echo(_as_json(table) if as_json else printing.comparison(table, against))
@@ -72,6 +68,7 @@ def run(given: dict[str, Any]) -> None:
 
 
 def _check_together(given: dict[str, Any]) -> None:
+    """Raise if a flag lacks the one that it goes with, or meets one that it excludes."""
     for option, needed in GOES_WITH.items():
         if option in given and needed not in given:
             raise InputError(f"--{option} goes with --{needed}".replace("_", "-"))
@@ -86,23 +83,24 @@ def _servers(given: dict[str, Any]) -> Cluster | Sites:
     return wb.read_cluster(given.pop("cluster", "eats"))
 
 
-def _rules(given: dict[str, Any]) -> dict[str, Any]:
-    """The options for `simulate`, with their series read."""
-    rules = {name: given.pop(name) for name in SIMULATE_OPTIONS if name in given}
+def _run_options(given: dict[str, Any]) -> dict[str, Any]:
+    """The options for `simulate`, with their series read. The time zone reaches it with the workload."""
+    options = {"seed": given["seed"]}
     for name in ("battery", "embodied"):
         if name in given:
-            rules[name] = _numbers(f"--{name}", given.pop(name))
-    for option in SERIES_FILES:
-        if option not in given:
+            options[name] = _numbers(f"--{name}", given.pop(name))
+    for flag, name in FILE_FLAGS.items():
+        if flag not in given:
             continue
-        read = _read_series(
-            option, given.pop(option), given.pop(f"{option}_option", ()), given.get("timezone")
-        )
-        if option.endswith("_forecast"):
-            rules.setdefault("forecast", {}).update(series.named({option.removesuffix("_forecast"): read}))
+        parts = _read_series(flag, given.pop(flag), given.pop(f"{flag}_option", ()), given.get("timezone"))
+        if flag in FORECAST_FLAGS:
+            options.setdefault("forecast", {}).update(series.named({name: parts}))
         else:
-            rules["power_cap_w" if option == "power_cap" else option] = read
-    return rules
+            options[name] = parts
+    for name in [*OPTIONS, *POLICY_SETTINGS]:
+        if name in given and name not in READER_OPTIONS:
+            options[name] = given.pop(name)
+    return options
 
 
 def _policies(given: dict[str, Any]) -> list[Policy]:
@@ -119,17 +117,17 @@ def _as_json(table: pd.DataFrame) -> str:
 
 
 def _audit(runs: list[Run | RoutedRun]) -> None:
-    faults = [
-        f"{run.policy}{f' at {site}' if site else ''}: {fault}"
-        for run in runs
-        for site, own in run.runs.items()
-        for fault in wb.audit(own.schedule, own.tasks, own.cluster)
-    ]
+    faults = []
+    for run in runs:
+        for site, own in run.runs.items():
+            place = f"{run.policy} at {site}" if site else run.policy
+            faults += [f"{place}: {fault}" for fault in wb.audit(own.schedule, own.tasks, own.cluster)]
     if faults:
         raise InputError("\n".join(["the audit failed", *faults]))
 
 
 def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
+    """Raise before any work is done if an output has a wrong ending, or would replace another file of the command."""
     taken = [path.resolve() for path in inputs]
     for path in outputs:
         storing.check_table_name(path)
@@ -139,45 +137,57 @@ def _check_outputs(outputs: list[Path], inputs: list[Path]) -> None:
 
 
 def _pairs(option: str, settings: tuple[str, ...]) -> dict[str, str]:
-    if wrong := [setting for setting in settings if "=" not in setting]:
-        raise InputError(f"{option} takes a name and a value joined by =, not {wrong[0]!r}")
+    """Settings of the form KEY=VALUE, by key."""
+    for setting in settings:
+        if "=" not in setting:
+            raise InputError(f"{option} takes a name and a value joined by =, not {setting!r}")
     return dict(setting.split("=", 1) for setting in settings)
 
 
-def _numbers(option: str, settings: tuple[str, ...]) -> dict[str, Any]:
+def _numbers(option: str, settings: tuple[str, ...]) -> dict[str, float | str]:
     """Pairs that may be joined by commas, with each value as a number where it is one."""
     parts = tuple(part.strip() for text in settings for part in text.split(","))
-    pairs: dict[str, Any] = _pairs(option, parts)
     names = [part.partition("=")[0] for part in parts]
-    if repeated := [name for name in pairs if names.count(name) > 1]:
-        raise InputError(f"{option} has {repeated[0]} twice; to compare several values, use a study file")
-    for name, value in pairs.items():
-        with contextlib.suppress(ValueError):
-            pairs[name] = float(value)
-    return pairs
+    values: dict[str, float | str] = {}
+    for name, text in _pairs(option, parts).items():
+        if names.count(name) > 1:
+            raise InputError(f"{option} has {name} twice; to compare several values, use a study file")
+        try:
+            values[name] = float(text)
+        except ValueError:
+            values[name] = text
+    return values
 
 
 def _read_series(
-    option: str, paths: tuple[Path, ...], settings: tuple[str, ...], timezone: str | None
-) -> list:
-    """A series from each file, with the settings that are for all of them or for its number."""
+    flag: str, paths: tuple[Path, ...], settings: tuple[str, ...], timezone: str | None
+) -> list[pd.Series]:
+    """A series from each of a flag's files."""
     from wattbook.inputs.timeseries import read_with_settings
 
-    name = option.replace("_", "-")
-    options: list[dict[str, Any]] = [{"local_timezone": timezone} for _ in paths]
-    for setting, value in sorted(
-        _pairs(f"--{name}-option", settings).items(), key=lambda pair: ":" in pair[0]
-    ):
-        number, _, setting = setting.rpartition(":")
-        if number and number not in map(str, range(1, len(paths) + 1)):
-            raise InputError(f"--{name}-option {number}:{setting} is for a file that --{name} does not give")
-        for own in [options[int(number) - 1]] if number else options:
-            own[setting] = value
-    of = option.removesuffix("_forecast").replace("power_cap", "power_cap_w")
-    kind = series.KINDS.get(of, of)
+    typed = "--" + flag.replace("_", "-")
+    kind = series.KINDS[FILE_FLAGS[flag]]
+    for_each_file = _settings_by_file(typed, len(paths), settings)
     try:
-        return [read_with_settings(path, kind, own) for path, own in zip(paths, options, strict=True)]
+        return [
+            read_with_settings(path, kind, {"local_timezone": timezone, **own})
+            for path, own in zip(paths, for_each_file, strict=True)
+        ]
     except InputError as error:
-        raise InputError(
-            f"{error} (--{name}-option KEY=VALUE)" if "; set " in str(error) else str(error)
-        ) from None
+        hint = f" ({typed}-option KEY=VALUE)" if "; set " in str(error) else ""
+        raise InputError(f"{error}{hint}") from None
+
+
+def _settings_by_file(flag: str, count: int, settings: tuple[str, ...]) -> list[dict[str, str]]:
+    """The reader's settings for each file. KEY=VALUE is for all, and 2:KEY=VALUE overrides it for the second."""
+    for_all = {}
+    for_one: dict[str, dict[str, str]] = {str(number): {} for number in range(1, count + 1)}
+    for key, value in _pairs(f"{flag}-option", settings).items():
+        number, _, name = key.rpartition(":")
+        if not number:
+            for_all[name] = value
+        elif number in for_one:
+            for_one[number][name] = value
+        else:
+            raise InputError(f"{flag}-option {key} is for a file that {flag} does not give")
+    return [for_all | own for own in for_one.values()]

@@ -4,22 +4,27 @@ The index is dates, or seconds on the workload's clock. The last value holds for
 """
 
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from wattbook.core.clock import UNZONED, when
+from wattbook.core.options import OPTIONS, SITE_OPTIONS
 from wattbook.errors import InputError, unknown
 
 SIGNALS = ["carbon", "price", "supply"]  # the series that a policy can look at
-NAMES = [*SIGNALS, "weather"]  # the series that a run can be given
-# For `read_series`, where it is not the name.
-KINDS = {"supply": "power", "weather": "temperature", "power_cap_w": "power"}
+# Each option of a run that can be a series, with the kind that `read_series` reads it as.
+KINDS = {name: option.series_kind for name, option in OPTIONS.items() if option.series_kind}
+NAMES = [name for name in KINDS if name in SITE_OPTIONS]  # the series that a run can be metered with
 HOUR = 3600.0
 DAY = 86400.0
 WEEK = 7 * DAY
 EPOCH = pd.Timestamp(0, tz="UTC")
+
+Forecast: TypeAlias = (
+    pd.Series | pd.DataFrame
+)  # a series that is known a day ahead, or a table from `wb.forecast`
 
 
 def named(given: dict[str, Any]) -> dict[str, pd.Series]:

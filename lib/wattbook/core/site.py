@@ -16,7 +16,6 @@ from wattbook.loading import load
 
 DISPATCHES = ["self-consumption", "threshold", "plan", "optimum"]
 GOALS = ["carbon", "price"]
-OPTIONS = [*series.NAMES, "battery", "embodied"]  # those of `simulate` that describe the site
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,31 @@
-"""A study file, and the runs that it stands for. Each run has a key made from all that decides its result."""
+"""A study file, and the jobs that it stands for. Each job has a key made from all that decides its result."""
 
 import contextlib
 import itertools
 import logging
 import math
 import os
-import tempfile
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
 import joblib
-import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
 import wattbook as wb
-from wattbook import comparison
+from wattbook import plans
 from wattbook.core import clock, series, site, storing, yamlfile
+from wattbook.core.options import STUDY_PARAMETERS
 from wattbook.core.servers import ServerKind
 from wattbook.core.site import Embodied, Sites
 from wattbook.core.yamlfile import beside, file_of, plain
+from wattbook.engines.record import Policy
 from wattbook.errors import InputError, unknown
 from wattbook.experiments import studies
+from wattbook.experiments.jobs import GENERATORS, Inputs, Job, Workload, run_notebook, run_simulation
+from wattbook.experiments.studies import Point
 from wattbook.inputs import reading, sitesfile
 from wattbook.inspecting import fingerprint
 from wattbook.loading import load
@@ -32,20 +34,11 @@ from wattbook.policies.naming import DEFAULT
 
 MAX_RUNS = 1_000_000
 UNNAMED = ""  # the label on an axis that the study does not have
-OPTIONS = ["queue", "queue_limit", "awake", "start_at", "max_delay_s", "power_cap_w", "machine_w"]
-INPUTS = ["workload", "cluster", "policy", "battery", "route"]  # of `run_simulation`
-ROW = ["cluster", "policy", "battery"]  # the axes that decide which options a run can take
-SERIES = [*series.NAMES, "power_cap_w"]
-SKIPPABLE = ["weather", "forecast", "route"]
 NO_BATTERY = "none"
-GENERATORS = {
-    "google": "generate_workload",
-    "alibaba": "generate_workload",
-    "gpu": "generate_workload",
-    "bags": "generate_bags",
-    "month": "generate_month",
-}
+INPUTS = ["workload", "cluster", "policy", "battery", "route"]  # the first arguments of `run_simulation`
+PLAN_AXES = ["cluster", "policy", "battery"]  # those that decide which options a run can take
 Axis = Annotated[list[Any] | dict[Any, Any], Field(min_length=1)]
+Grid = dict[str, Any]  # by axis, its values or a dict from their labels to them
 
 
 class Study(yamlfile.Record):
@@ -71,12 +64,17 @@ class Study(yamlfile.Record):
     def _one_kind(self) -> Self:
         if (self.workloads is None) == (self.notebook is None):
             raise ValueError("give either workloads or a notebook")
-        if self.notebook and (strange := self.model_fields_set - {"notebook", "parameters"}):
-            raise ValueError(f"a notebook study has only parameters, not {strange.pop()}")
+        for_simulations = self.model_fields_set - {"notebook", "parameters"}
+        if self.notebook and for_simulations:
+            raise ValueError(f"a notebook study has only parameters, not {for_simulations.pop()}")
         if "measure" in self.model_fields_set and self.baseline is None:
             logging.getLogger("wattbook").warning(
                 "The study has no baseline, so its measure is not compared."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _not_too_many(self) -> Self:
         named = [self.workloads, self.clusters, self.policies, self.batteries, self.routes]
         seeds = self.seeds if isinstance(self.seeds, int) else len(self.seeds)
         runs = seeds * math.prod(len(axis) for axis in [*named, *self.parameters.values()] if axis)
@@ -85,58 +83,48 @@ class Study(yamlfile.Record):
         return self
 
 
-@dataclass(frozen=True)
-class Job:
-    """One run: `function(*inputs, **values)`, where each input is named by its digest and sent to a worker once."""
+class Input(NamedTuple):
+    """Something that jobs share, such as a cluster, and all of its `content` that can change a result."""
 
-    labels: dict[str, Any]
-    key: str
-    function: Any
-    inputs: list[str]
-    values: dict[str, Any]
+    value: object
+    content: object
 
 
-def jobs(study: Study, folder: Path) -> tuple[list[Job], dict[str, Any]]:
-    """The runs, and the inputs that they share. Files are looked for beside the study."""
+def jobs(study: Study, folder: Path) -> tuple[list[Job], Inputs]:
+    """The jobs, and the inputs that they share. Files are looked for in the study's folder."""
     files = [*PACKAGE.rglob("*.py"), *BUNDLED.rglob("*.json"), *BUNDLED.rglob("*.yml")]
-    library, shared = joblib.hash(sorted(map(storing.sha256, files))), dict[str, Any]()
-
-    def share(value: Any, *decides: Any) -> str:
-        shared[digest := joblib.hash(decides)] = value
-        return digest
-
+    library = joblib.hash(sorted(map(storing.sha256, files)))
+    shared: Inputs = {}
+    function: Callable
     if study.notebook:
-        names = ["notebook"]
-        points = studies.points(_notebook_grid(study, folder, share))
+        function = run_notebook
+        input_axes = ["notebook"]
+        points = studies.points(_notebook_grid(study, folder, shared))
     else:
-        names = INPUTS
-        points = _simulation_points(study, folder, share, shared)
-    function = run_notebook if study.notebook else run_simulation
+        function = run_simulation
+        input_axes = INPUTS
+        points = _simulation_points(study, _simulation_grid(study, folder, shared), shared)
+
     found = []
-    read = cache(_contents)
+    checksums_of = cache(_checksums)
     for labels, values in points:
-        inputs = [values.pop(name) for name in names]
-        contents = [read(text) for text in yamlfile.texts(values)] if study.notebook else []
-        key = joblib.hash(repr((library, inputs, sorted(values.items()), contents)))
-        labels = {name: own for name, own in labels.items() if not (name in names and own == UNNAMED)}
-        found.append(Job(labels, key, function, inputs, values))
+        inputs = [values.pop(name) for name in input_axes]
+        # Any text among a notebook's parameters may name a file that it reads.
+        checksums = [checksums_of(text) for text in yamlfile.texts(values)] if study.notebook else []
+        key = joblib.hash(repr((library, inputs, sorted(values.items()), checksums)))
+        shown = {name: own for name, own in labels.items() if name not in input_axes or own != UNNAMED}
+        found.append(Job(shown, key, function, inputs, values))
     return found, shared
 
 
-def until(job: Job, end: float) -> Job:
-    """The same simulation, metered until a later second."""
-    return replace(job, key=joblib.hash((job.key, end)), values=job.values | {"until": end})
+def _share(made: Input, shared: Inputs) -> str:
+    """Add an input to the shared ones, and return its digest."""
+    digest = joblib.hash(made.content)
+    shared[digest] = made.value
+    return digest
 
 
-def series_of(job: Job, shared: dict[str, Any]) -> dict[str, pd.Series]:
-    """The series that a simulation is metered with."""
-    given = shared[job.inputs[0]].series
-    return {
-        name: values for name, values in given.items() if name not in [*job.values["skips"], "power_cap_w"]
-    }
-
-
-def _contents(name: str | Path) -> list[str]:
+def _checksums(name: str | Path) -> list[str]:
     """Checksums of what a text may name: a file, a folder, the real data, or a policy or cluster with all it reads."""
     path = data_folder() if name == "real" else file_of(name).expanduser()
     if not os.path.exists(path):
@@ -150,17 +138,19 @@ def _contents(name: str | Path) -> list[str]:
     return checksums
 
 
-def _notebook_grid(study: Study, folder: Path, share: Any) -> dict[str, Any]:
+def _notebook_grid(study: Study, folder: Path, shared: Inputs) -> Grid:
+    """The axes of a study of a notebook: its text, and each parameter."""
     from wattbook.reporting import notebooks
 
     path = notebooks.find(beside(folder, study.notebook))
-    defaults, text = notebooks.defaults(path), path.read_text(encoding="utf-8")
-    if strange := study.parameters.keys() - defaults.keys():
-        raise unknown(f"parameter of {path.stem}:", strange.pop(), defaults)
-    unchanged = {
-        name: value for name, value in defaults.items() if name not in [*study.parameters, "out_dir"]
-    }
-    grid = {"notebook": {UNNAMED: share(text, text, list(map(_contents, yamlfile.texts(unchanged))))}}
+    defaults = notebooks.defaults(path)
+    for name in study.parameters:
+        if name not in defaults:
+            raise unknown(f"parameter of {path.stem}:", name, defaults)
+    text = path.read_text(encoding="utf-8")
+    unchanged = [value for name, value in defaults.items() if name not in [*study.parameters, "out_dir"]]
+    checksums = [_checksums(name) for name in yamlfile.texts(unchanged)]
+    grid: Grid = {"notebook": {UNNAMED: _share(Input(text, (text, checksums)), shared)}}
     for name, values in study.parameters.items():
         grid[name] = {
             label(value): notebooks.typed(name, beside(folder, plain(value)), defaults[name])
@@ -169,228 +159,177 @@ def _notebook_grid(study: Study, folder: Path, share: Any) -> dict[str, Any]:
     return grid
 
 
-class Workload(NamedTuple):
-    """A study's tasks, or the options to generate them with, and what meters them."""
+def _simulation_grid(study: Study, folder: Path, shared: Inputs) -> Grid:
+    """The axes of a study of simulations: the digests of its `INPUTS`, each parameter, and the seed."""
+    for name in study.series:
+        if name not in series.KINDS:
+            raise unknown("name in the study:", name, series.KINDS)
+        if name in study.parameters and name in STUDY_PARAMETERS:
+            raise InputError(f"give {name} under series or under parameters, but not both")
 
-    tasks: pd.DataFrame | dict[str, Any]
-    sample: float
-    timezone: str
-    series: dict[str, pd.Series]
-    forecast: dict[str, pd.Series]
+    series_in = cache(partial(_series, study.series, folder))
+    forecasts_in = cache(partial(_series, study.forecast or {}, folder))
 
-
-def _simulation_points(
-    study: Study, folder: Path, share: Any, shared: dict[str, Any]
-) -> list[tuple[dict, dict]]:
-    """The labels and values of each simulation."""
-    if strange := study.series.keys() - set(SERIES):
-        raise unknown("name in the study:", strange.pop(), SERIES)
-    if "power_cap_w" in study.series.keys() & study.parameters.keys():
-        raise InputError("give power_cap_w under series or under parameters, but not both")
-    read_series = cache(lambda zone: _series(study.series, folder, zone))
-    read_forecast = cache(lambda zone: _series(study.forecast or {}, folder, zone))
-
-    def workload(given: Any) -> str:
-        tasks, sample, zone, decides = _tasks(given, folder, study.timezone)
-        made = Workload(tasks, sample, clock.zone(zone).key, read_series(zone), read_forecast(zone))
-        return share(made, decides, *made[1:])
-
-    def cluster(given: Any) -> str:
-        if isinstance(given, Sites) or (isinstance(given, dict) and given.keys() == {"sites"}):
-            sites = _sites(given, folder, study.timezone)
-            return share(sites, _what_decides(sites))
-        made = wb.read_cluster(beside(folder, given))
-        return share(made, made.model_dump_json())
-
-    def policy(given: Any) -> str:
-        settings = plain(given) if isinstance(given, dict) else {"policy": given}
-        settings = {
-            name: beside(folder, value) if ".py" in str(value) else value for name, value in settings.items()
+    def axis(entries: list | dict, read: Callable[..., Input], *more: object) -> dict[str, str]:
+        return {
+            name: _share(read(entry, folder, *more), shared) for name, entry in _labelled(entries).items()
         }
-        made = wb.policy(settings.pop("policy", None), **settings)
-        return share(
-            made, made.name, made.base, fingerprint(dict(made.functions)), repr(sorted(made.settings.items()))
-        )
 
-    def battery(given: Any) -> str:
-        made = sitesfile.battery_in(None if given == NO_BATTERY else given, folder)
-        return share(made, "battery", fingerprint(made and vars(made)))
-
-    def route(given: Any) -> str:
-        made = load(beside(folder, given)) if isinstance(given, str) and ".py" in given else plain(given)
-        return share(made, "route", fingerprint(made))
-
-    grid: dict[str, Any] = {
-        "workload": _labelled(study.workloads, workload),
-        "cluster": _labelled(study.clusters, cluster),
-        "policy": _labelled(study.policies, policy),
-        "battery": _labelled(study.batteries or {UNNAMED: None}, battery),
-        "route": _labelled(study.routes or {UNNAMED: None}, route),
-        **{
-            name: {label(value): plain(value) for value in values}
-            for name, values in study.parameters.items()
-        },
-        "seed": range(study.seeds) if isinstance(study.seeds, int) else study.seeds,
+    grid: Grid = {
+        "workload": axis(study.workloads or [], _workload, study.timezone, series_in, forecasts_in),
+        "cluster": axis(study.clusters, _cluster, study.timezone),
+        "policy": axis(study.policies, _policy),
+        "battery": axis(study.batteries or {UNNAMED: None}, _battery),
+        "route": axis(study.routes or {UNNAMED: None}, _route),
     }
-    every = [shared[digest] for digest in grid["policy"].values()]
-    known = [*OPTIONS, *ServerKind.model_fields, *(name for made in every for name in made.setting_names())]
-    if strange := study.parameters.keys() - set(known):
-        raise unknown("name in the study:", strange.pop(), dict.fromkeys(known))
-    fixed: dict[str, Any] = {"window": plain(list(study.window))} if study.window else {}
-    if study.embodied is not None:
-        fixed["embodied"] = site.record(Embodied, plain(study.embodied))
-    plans = {
-        digests: {name: shared[digest] for name, digest in zip(ROW, digests, strict=True)}
-        for digests in itertools.product(*(grid[name].values() for name in ROW))
-    }
-    compared = list(plans.values())
+    _check_parameters(study, [shared[digest] for digest in grid["policy"].values()])
+    for name, values in study.parameters.items():
+        grid[name] = {label(value): plain(value) for value in values}
+    grid["seed"] = range(study.seeds) if isinstance(study.seeds, int) else study.seeds
+    return grid
+
+
+def _check_parameters(study: Study, policies: list[Policy]) -> None:
+    """Raise unless each parameter is an option of a run, a key of a server, or a setting of one of the policies."""
+    known = [*STUDY_PARAMETERS, *ServerKind.model_fields]
+    for policy in policies:
+        known += policy.setting_names()
+    for name in study.parameters:
+        if name not in known:
+            raise unknown("name in the study:", name, dict.fromkeys(known))
+
+
+def _simulation_points(study: Study, grid: Grid, shared: Inputs) -> list[Point]:
+    """Each point of the grid, without the options that are for other runs, by the rule that `compare` follows."""
+    plan_of = {}
+    for digests in itertools.product(*(grid[name].values() for name in PLAN_AXES)):
+        plan_of[digests] = {name: shared[digest] for name, digest in zip(PLAN_AXES, digests, strict=True)}
+    compared = list(plan_of.values())
     if "max_delay_s" in study.parameters:  # some runs defer, even if the one at hand does not
         compared += [plan | {"max_delay_s": 0} for plan in compared]
-    # These stand for the series, which reach a run with its workload, while it is settled which runs take them.
-    of_workload: dict[str, Any] = {"weather": True} if "weather" in study.series else {}
-    of_workload |= {"forecast": study.forecast} if study.forecast else {}
 
-    def taken(values: dict[str, Any]) -> dict[str, Any]:
-        """A run's values, without those that are for other runs. Inputs that are for others are listed in `skips`."""
-        inputs = {name: values[name] for name in INPUTS}
-        options = {name: value for name, value in values.items() if name not in INPUTS}
-        options |= of_workload | {"route": True}
-        own = plans[tuple(values[name] for name in ROW)]
-        kept = comparison.options_for(own, compared, options)
-        skips = [name for name in SKIPPABLE if name in options and name not in kept]
-        return (
-            {name: kept[name] for name in kept if name not in SKIPPABLE} | inputs | fixed | {"skips": skips}
-        )
+    for_all: dict[str, Any] = {}
+    if study.window:
+        for_all["window"] = plain(list(study.window))
+    if study.embodied is not None:
+        for_all["embodied"] = site.record(Embodied, plain(study.embodied))
+    # These options reach a run with its inputs. Only their names matter here, so the file's own entries will do.
+    with_inputs = study.series | {"route": study.routes}
+    if study.forecast:
+        with_inputs["forecast"] = study.forecast
 
-    return [(labels, taken(values)) for labels, values in studies.points(grid)]
-
-
-def _sites(given: Any, folder: Path, timezone: str | None) -> Sites:
-    if isinstance(given, Sites):
-        return given
-    if isinstance(given["sites"], dict):
-        return sitesfile.sites_in(given["sites"], folder, timezone)
-    return wb.read_sites(beside(folder, given["sites"]), timezone)
+    points = []
+    for labels, values in studies.points(grid):
+        plan = plan_of[tuple(values[name] for name in PLAN_AXES)]
+        parameters = {name: value for name, value in values.items() if name not in INPUTS}
+        kept = plans.options_for(plan, compared, parameters | with_inputs)
+        own = {name: value for name, value in values.items() if name in INPUTS or name in kept}
+        skips = [name for name in with_inputs if name not in kept]
+        points.append(Point(labels, own | for_all | {"skips": skips}))
+    return points
 
 
-def _what_decides(sites: Sites) -> list[Any]:
-    found: list[Any] = []
-    for name, cluster in sites.clusters.items():
-        options = dict(sites.options[name])
-        battery = options.pop("battery", None)
-        found += [name, cluster.model_dump_json(), fingerprint(battery and vars(battery)), options]
-    return found
+def _workload(
+    entry: Any, folder: Path, timezone: str | None, series_in: Callable, forecasts_in: Callable
+) -> Input:
+    """An entry of `workloads`, with the study's series and forecasts as the two functions give them for its zone."""
+    tasks, sample, zone, content = _tasks(entry, folder, timezone)
+    made = Workload(tasks, sample, clock.zone(zone).key, series_in(zone), forecasts_in(zone))
+    return Input(made, (content, made.sample, made.timezone, made.series, made.forecast))
 
 
-def _tasks(given: Any, folder: Path, timezone: str | None) -> tuple[Any, float, str, Any]:
-    """A workload's tasks or generator, its sample, its time zone, and all that decides its content."""
-    if isinstance(given, pd.DataFrame):
-        return given, 1.0, timezone or given.attrs.get("timezone", "UTC"), given
-    options = _options(given, folder)
+def _tasks(entry: Any, folder: Path, timezone: str | None) -> tuple[pd.DataFrame | dict, float, str, object]:
+    """A workload's tasks or its generator's options, its sample, its time zone, and all that decides its content."""
+    if isinstance(entry, pd.DataFrame):
+        return entry, 1.0, timezone or entry.attrs.get("timezone", "UTC"), entry
+    options = plain(entry) if isinstance(entry, dict) else {"file": entry}
     if "generate" in options:
         if options["generate"] not in GENERATORS:
             raise unknown("generator", options["generate"], GENERATORS)
         if "start" in options:
             options["start"] = clock.unix_time(options["start"], timezone or "UTC")
         return options, 1.0, timezone or "UTC", options
-    path = options.pop("file")
+    if "file" not in options:
+        raise InputError(f"{options} needs the key file, or generate")
+    path = beside(folder, options.pop("file"))
     sample = options.pop("sample", 1.0)
     if not (isinstance(sample, int | float) and 0 < sample <= 1):
         raise InputError(f"sample is a share above 0 and up to 1, not {sample!r}")
     zone = options.pop("timezone", timezone or "UTC")
     tasks = wb.read_workload(path, timezone=zone, **options)
+    # OpenDC's reader also opens the files beside tasks.parquet.
     files = [file.parent if file.name == "tasks.parquet" else file for file in reading.parts(path)]
-    return tasks, sample, timezone or zone, (list(map(_contents, files)), options, zone)
+    return tasks, sample, timezone or zone, ([_checksums(file) for file in files], options, zone)
 
 
-def _series(named: dict[str, Any], folder: Path, zone: str) -> dict[str, pd.Series]:
-    read = {name: sitesfile.series_in(name, given, folder, zone) for name, given in named.items()}
-    cap = {"power_cap_w": clock.zoned(read.pop("power_cap_w"), zone)} if "power_cap_w" in read else {}
-    return site.surroundings(zone, **read).series | cap
+def _series(entries: dict[str, Any], folder: Path, zone: str) -> dict[str, pd.Series]:
+    """The series that the entries name. Those that a run is metered with are added up here if they have parts."""
+    read = {name: sitesfile.series_in(name, entry, folder, zone) for name, entry in entries.items()}
+    zoned = {name: clock.zoned(values, zone) for name, values in read.items()}
+    return zoned | series.named({name: zoned[name] for name in zoned if name in series.NAMES})
 
 
-def _options(given: Any, folder: Path) -> dict[str, Any]:
-    options = plain(given) if isinstance(given, dict) else {"file": given}
-    if not options.keys() & {"file", "generate"}:
-        raise InputError(f"{options} needs the key file, or generate")
-    return options | ({"file": beside(folder, options["file"])} if "file" in options else {})
+def _cluster(entry: Any, folder: Path, timezone: str | None) -> Input:
+    if isinstance(entry, Sites):
+        sites = entry
+    elif not isinstance(entry, dict) or entry.keys() != {"sites"}:
+        cluster = wb.read_cluster(beside(folder, entry))
+        return Input(cluster, cluster.model_dump_json())
+    elif isinstance(entry["sites"], dict):
+        sites = sitesfile.sites_in(entry["sites"], folder, timezone)
+    else:
+        sites = wb.read_sites(beside(folder, entry["sites"]), timezone)
+    return Input(sites, _content_of_sites(sites))
 
 
-def _labelled(axis: Any, make: Any) -> dict[Any, str]:
-    if not isinstance(axis, dict):
-        names = [
-            label(item)
-            if isinstance(item, str | Path)
-            else getattr(item, "__name__", None) or getattr(item, "name", None)
-            for item in axis
-        ]
-        names = [
-            str(name).rpartition(".py:")[2] if isinstance(name, str) else str(number)
-            for number, name in enumerate(names)
-        ]
-        if len(set(names)) < len(names):
-            raise InputError(
-                f"{', '.join(map(str, names))} are not all different; name them, as in {{first: ..., second: ...}}"
-            )
-        axis = dict(zip(names, axis, strict=True))
-    return {str(name): make(item) for name, item in axis.items()}
+def _content_of_sites(sites: Sites) -> list[object]:
+    content: list[object] = []
+    for name, cluster in sites.clusters.items():
+        options = dict(sites.options[name])
+        battery = options.pop("battery", None)
+        content += [name, cluster.model_dump_json(), fingerprint(battery and vars(battery)), options]
+    return content
 
 
-def label(value: Any) -> Any:
+def _policy(entry: Any, folder: Path) -> Input:
+    keys = plain(entry) if isinstance(entry, dict) else {"policy": entry}
+    keys = {name: beside(folder, value) if ".py" in str(value) else value for name, value in keys.items()}
+    policy = wb.policy(keys.pop("policy", None), **keys)
+    settings = repr(sorted(policy.settings.items()))
+    return Input(policy, (policy.name, policy.base, fingerprint(dict(policy.functions)), settings))
+
+
+def _battery(entry: Any, folder: Path) -> Input:
+    battery = sitesfile.battery_in(None if entry == NO_BATTERY else entry, folder)
+    return Input(battery, ("battery", fingerprint(battery and vars(battery))))
+
+
+def _route(entry: Any, folder: Path) -> Input:
+    names_a_file = isinstance(entry, str) and ".py" in entry
+    route = load(beside(folder, entry)) if names_a_file else plain(entry)
+    return Input(route, ("route", fingerprint(route)))
+
+
+def _labelled(entries: list | dict) -> dict[str, Any]:
+    """The entries of an axis under their labels, which are their keys or else their own names."""
+    if isinstance(entries, dict):
+        return {str(name): entry for name, entry in entries.items()}
+    names = [_name_of(entry, number) for number, entry in enumerate(entries)]
+    if len(set(names)) < len(names):
+        raise InputError(
+            f"{', '.join(names)} are not all different; name them, as in {{first: ..., second: ...}}"
+        )
+    return dict(zip(names, entries, strict=True))
+
+
+def _name_of(entry: object, number: int) -> str:
+    """An entry's text, the name of its function, policy or cluster, or failing those its number on the axis."""
+    if isinstance(entry, str | Path):
+        return str(entry).rpartition(".py:")[2]
+    name = getattr(entry, "__name__", None) or getattr(entry, "name", None)
+    return name.rpartition(".py:")[2] if isinstance(name, str) else str(number)
+
+
+def label(value: object) -> float | str:
     """How results name a value of a parameter: a number as it is, and anything else as text."""
     return plain(value) if isinstance(value, int | float) else str(plain(value))
-
-
-def run_simulation(
-    workload: Workload,
-    cluster: Any,
-    policy: Any,
-    battery: Any,
-    route: Any,
-    seed: int,
-    skips: list[str],
-    until: float | None = None,
-    **parameters: Any,
-) -> dict[str, Any]:
-    """The seed makes a generated workload, draws a file's sample, and steers policies that choose at random.
-
-    `skips` names the inputs, such as the weather, that are for other runs of the study. `until` is a second up to
-    which to meter, if the run has to match a longer one.
-    """
-    tasks = workload.tasks
-    if isinstance(tasks, dict):
-        options = dict(tasks)
-        like = options.pop("generate")
-        if GENERATORS[like] == "generate_workload":
-            options["like"] = like
-        tasks = getattr(wb, GENERATORS[like])(**options, seed=seed)
-    elif workload.sample < 1:
-        tasks = tasks[np.random.default_rng([seed, 1]).random(len(tasks)) < workload.sample]
-    if changes := {name: parameters.pop(name) for name in ServerKind.model_fields if name in parameters}:
-        cluster = cluster.with_servers(**changes)
-    options = workload.series | {"forecast": workload.forecast or None, "battery": battery, "route": route}
-    options = {name: value for name, value in options.items() if name not in skips}
-    run = wb.simulate(tasks, cluster, policy, seed=seed, timezone=workload.timezone, **options, **parameters)
-    result = (run if until is None else run.until(until)).result()
-    return {
-        "rows": [result.figures],
-        "workload": result.workload,
-        "may_go_on": result.may_go_on,
-        "rest": result.rest and result.rest(),
-    }
-
-
-def run_notebook(text: str, /, **parameters: Any) -> dict[str, Any]:
-    """The notebook's claims and findings or, if it has none, the rows of its tables."""
-    from wattbook.reporting import notebooks
-
-    with tempfile.TemporaryDirectory() as name:
-        path = Path(name, "notebook.ipynb")
-        path.write_text(text, encoding="utf-8")
-        notebooks.execute(
-            path, parameters | ({"out_dir": name} if "out_dir" in notebooks.defaults(path) else {})
-        )
-        judged = [*Path(name).glob("claims.csv"), *Path(name).glob("findings.csv")]
-        files = judged or sorted(Path(name).glob("tables/*.csv"))
-        tables = (pd.read_csv(file).assign(table=file.stem) for file in files)
-        return {"rows": [row for table in tables for row in table.to_dict("records")] or [{}]}

@@ -2,10 +2,11 @@
 
 import json
 import logging
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from pydantic import BaseModel, ValidationError
@@ -16,13 +17,21 @@ from wattbook.core.ownership import OwnFiles, in_the_way
 from wattbook.errors import InputError, unknown
 from wattbook.evaluation import savings, summary
 from wattbook.experiments import studies, studyfile
-from wattbook.experiments import workers as working
-from wattbook.experiments.studyfile import Job, Study
+from wattbook.experiments.jobs import Inputs, Job
+from wattbook.experiments.studyfile import Study
+from wattbook.experiments.workers import locally, on_dask
 
 FORMAT = 1
 RESULTS = "results.csv"
 SAVINGS = ["savings.csv", "savings.png"]
-Baseline = tuple[str, Any]  # an axis of the study, and a label on it
+MOST_PLOTTED = 60  # rows of savings
+
+
+class Baseline(NamedTuple):
+    """What savings are over: an axis of the study, and a label on it."""
+
+    axis: str
+    label: float | str
 
 
 class Stored(BaseModel):
@@ -45,35 +54,96 @@ def sweep(
     scheduler: str | None = None,
     workers: int | None = None,
 ) -> pd.DataFrame:
-    """Run a study, from a file or a dict of the same keys, and return its table. Runs stored in `out` are reused.
+    """Run every simulation or notebook of a study file. Each is stored as it ends, so a stopped study resumes.
 
-    `scheduler` is the address of a Dask scheduler, and `workers` the number of local processes otherwise.
-    If runs fail, the others are still run and saved, and an `InputError` then lists the failures.
+    Parameters
+    ----------
+    study
+        A YAML file, or a dict of the same keys, such as `workloads`, `clusters`, `policies`, `parameters`, `seeds` and
+        `baseline`. Files that it names are looked for beside it.
+    out
+        The folder for ``results.csv``, for the savings over any baseline, and for the stored runs. A stored run is
+        reused if nothing that decides its result has changed.
+    scheduler
+        The address of a Dask scheduler that you trust. By default the runs are made on this machine.
+    workers
+        The number of local processes, if there is no scheduler. By default there is one for each core.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table in ``results.csv``: a column for each axis, and then each run's summary or each notebook's rows.
+        With a baseline, ``attrs["savings"]`` has the savings as text.
+
+    Raises
+    ------
+    InputError
+        If runs fail. The others are still run and saved, and the message lists the failures.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> tasks = pd.DataFrame({"submit": [0, 0], "duration": [3600, 3600], "cores": [4, 4]})
+    >>> cluster = {"servers": [{"count": 2, "cores": 8, "idle_w": 100, "peak_w": 300}]}
+    >>> study = {"workloads": [tasks], "clusters": [cluster], "policies": ["first-fit"]}
+    >>> table = wb.sweep(study | {"parameters": {"sleep_w": [0, 50]}}, "results", workers=1)
+    >>> table[["sleep_w", "total_kwh"]].round(2)
+       sleep_w  total_kwh
+    0        0       0.30
+    1       50       0.35
     """
     if scheduler and workers:
         raise InputError("--workers counts local processes, so give it without --scheduler")
     out = Path(out)
-    plan = yamlfile.build(Study, study) if isinstance(study, dict) else yamlfile.read(Study, Path(study))
-    jobs, shared = studyfile.jobs(plan, Path() if isinstance(study, dict) else Path(study).parent)
+    if isinstance(study, dict):
+        plan = yamlfile.build(Study, study)
+        folder = Path()
+    else:
+        plan = yamlfile.read(Study, Path(study))
+        folder = Path(study).parent
+    jobs, shared = studyfile.jobs(plan, folder)
     baseline = _baseline(plan, jobs)
     files = OwnFiles(out, [RESULTS, *SAVINGS], _is_from_a_sweep)
     files.refuse_others([RESULTS, *SAVINGS] if baseline else [RESULTS])
     if (out / "runs").is_file():
         raise in_the_way(out / "runs")
 
-    stored, failures = _run_what_is_missing(jobs, shared, out / "runs", scheduler, workers)
-    done = [job for job in jobs if job.key in stored]
+    run = partial(
+        _run_what_is_missing, shared=shared, folder=out / "runs", scheduler=scheduler, workers=workers
+    )
     if plan.notebook:
-        rows = [stored[job.key].rows for job in done]
+        stored, failures = run(jobs)
+        table = studies.tidy((job.labels, stored[job.key].rows) for job in jobs if job.key in stored)
     else:
-        done = _long_enough(done, stored, shared, baseline)
-        if again := [job for job in done if job.key not in stored]:
-            longer, more_failures = _run_what_is_missing(again, shared, out / "runs", scheduler, workers)
-            stored |= longer
-            failures += more_failures
-        done = [job for job in done if job.key in stored]
-        rows = [[figures] for figures in summary.on_common_windows(*_results(done, stored, shared, baseline))]
-    table = studies.tidy(zip((job.labels for job in done), rows, strict=True))
+        table, failures = _run_simulations(jobs, run, shared, baseline)
+    _save(table, plan, baseline, files)
+    if failures:
+        distinct = len({job.key for job in jobs})
+        heading = f"{len(failures):,} of {distinct:,} runs failed; the rest are in {out}"
+        raise InputError("\n".join([heading, *sorted(failures)]))
+    return table
+
+
+def _run_simulations(
+    jobs: list[Job], run: Callable, shared: Inputs, baseline: Baseline | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table of the simulations over their common windows, and the failures. `run` makes or finds the runs."""
+    stored, failures = run(jobs)
+    done = _long_enough([job for job in jobs if job.key in stored], stored, shared, baseline)
+    again = [job for job in done if job.key not in stored]
+    if again:
+        longer, more_failures = run(again)
+        stored |= longer
+        failures += more_failures
+    done = [job for job in done if job.key in stored]
+    results, groups = _results(done, stored, shared, baseline)
+    rows = summary.on_common_windows(results, groups)
+    return studies.tidy((job.labels, [row]) for job, row in zip(done, rows, strict=True)), failures
+
+
+def _save(table: pd.DataFrame, plan: Study, baseline: Baseline | None, files: OwnFiles) -> None:
+    """Save the results and any savings, which also go into the table's `attrs` as text."""
     with files.writing(RESULTS) as path:
         storing.save_table(table, path)
     found = _savings(table, plan, baseline) if baseline else pd.DataFrame()
@@ -81,33 +151,21 @@ def sweep(
         files.remove(stale)
     if baseline and len(found):
         table.attrs["savings"] = _save_savings(found, plan.measure, baseline, files)
-    if failures:
-        heading = (
-            f"{len(failures):,} of {len({job.key for job in jobs}):,} runs failed; the rest are in {out}"
-        )
-        raise InputError("\n".join([heading, *sorted(failures)]))
-    return table
 
 
 def _run_what_is_missing(
-    jobs: list[Job], shared: dict[str, Any], folder: Path, scheduler: str | None, workers: int | None
+    jobs: list[Job], shared: Inputs, folder: Path, scheduler: str | None, workers: int | None
 ) -> tuple[dict[str, Stored], list[str]]:
     """Every run that has succeeded, now or earlier, by its key; and a line for each failure."""
     distinct = {job.key: job for job in jobs}
-    stored = {key: run for key in distinct if (run := _read_run(folder / f"{key}.json"))}
+    stored = _read_runs(folder / f"{key}.json" for key in distinct)
     todo = [job for key, job in distinct.items() if key not in stored]
     if stored:
         logging.getLogger("wattbook").warning("%d of %d runs are stored already.", len(stored), len(distinct))
     failures = []
-    outcomes = (
-        working.on_dask(todo, shared, scheduler)
-        if scheduler and todo
-        else working.locally(todo, shared, workers)
-    )
-    with (
-        closing(outcomes),
-        progress.shown(progress.Work("sweep", len(distinct), "runs", done=len(stored))) as work,
-    ):
+    outcomes = on_dask(todo, shared, scheduler) if scheduler and todo else locally(todo, shared, workers)
+    work = progress.Work("sweep", len(distinct), "runs", done=len(stored))
+    with closing(outcomes), progress.shown(work):
         for job, found in outcomes:
             work.done += 1
             if isinstance(found, str):
@@ -121,28 +179,31 @@ def _run_what_is_missing(
     return stored, failures
 
 
-def _read_run(path: Path) -> Stored | None:
-    """A stored run, or None if it has not been run or its file is damaged."""
-    content = storing.read_json(path)
-    if isinstance(content.get("format"), int) and content["format"] > FORMAT:
-        raise InputError(f"{path}: written in format {content['format']} by a later Wattbook")
-    try:
-        run = Stored.model_validate(content)
-    except ValidationError:
-        return None
-    return run if run.rows else None
+def _read_runs(paths: Iterable[Path]) -> dict[str, Stored]:
+    """The stored runs by their keys, without those whose files are missing or damaged."""
+    runs = {}
+    for path in paths:
+        content = storing.read_json(path)
+        if isinstance(content.get("format"), int) and content["format"] > FORMAT:
+            raise InputError(f"{path}: written in format {content['format']} by a later Wattbook")
+        try:
+            run = Stored.model_validate(content)
+        except ValidationError:
+            continue
+        if run.rows:
+            runs[path.stem] = run
+    return runs
 
 
 def _is_from_a_sweep(path: Path) -> bool:
     """Whether an output is ours, going by its content and the runs that are stored beside it."""
-    runs = [run for file in path.parent.glob("runs/*.json") if (run := _read_run(file))]
+    runs = list(_read_runs(path.parent.glob("runs/*.json")).values())
     if not runs:
         return False
     if path.suffix == ".png":
         table = path.with_suffix(".csv")
-        return (
-            b"Software\0Matplotlib" in path.read_bytes()[:200] and table.is_file() and _is_from_a_sweep(table)
-        )
+        is_a_plot = b"Software\0Matplotlib" in path.read_bytes()[:200]
+        return is_a_plot and table.is_file() and _is_from_a_sweep(table)
     try:
         table = pd.read_csv(path, float_precision="round_trip")
     except ValueError:
@@ -154,61 +215,62 @@ def _is_from_a_sweep(path: Path) -> bool:
     rows = [run.labels | row for run in runs for row in run.rows]
     if len(table) > len(rows) or not labels & set(table) or not set(table) <= labels.union(*rows):
         return False
-    return "total_kwh" not in table or bool(
-        table["total_kwh"].isin([row.get("total_kwh") for row in rows]).all()
-    )
+    stored_kwh = [row.get("total_kwh") for row in rows]
+    return "total_kwh" not in table or bool(table["total_kwh"].isin(stored_kwh).all())
 
 
 def _long_enough(
-    jobs: list[Job], stored: dict[str, Stored], shared: dict[str, Any], baseline: Baseline | None
+    jobs: list[Job], stored: dict[str, Stored], shared: Inputs, baseline: Baseline | None
 ) -> list[Job]:
     """The simulations, with a longer one in place of each that cannot be carried on to the end of its common window."""
     results, groups = _results(jobs, stored, shared, baseline)
     ends = summary.common_ends(results, groups)
     return [
-        job if result.reaches(end) else studyfile.until(job, end)
+        job if result.reaches(end) else job.until(end)
         for job, result, end in zip(jobs, results, ends, strict=True)
     ]
 
 
 def _results(
-    jobs: list[Job], stored: dict[str, Stored], shared: dict[str, Any], baseline: Baseline | None
-) -> tuple[list[summary.Result], list]:
+    jobs: list[Job], stored: dict[str, Stored], shared: Inputs, baseline: Baseline | None
+) -> tuple[list[summary.Result], list[Hashable]]:
     """Each simulation's result, and the group of runs that it is compared with."""
     results = []
+    groups: list[Hashable] = []
     for job in jobs:
         run = stored[job.key]
-        rest = run.rest and partial(summary.Rest, *run.rest)
-        given = studyfile.series_of(job, shared)
-        results.append(summary.Result(run.rows[0], run.workload, run.may_go_on or bool(rest), rest, given))
-    if baseline and baseline[0] == "start_at":  # the dates are what is compared, so they share one length
-        groups: list = [
-            (result.workload, job.labels["seed"]) for result, job in zip(results, jobs, strict=True)
-        ]
-    else:
-        groups = [summary.replicate(result, job.labels) for result, job in zip(results, jobs, strict=True)]
+        rest = partial(summary.Rest, *run.rest) if run.rest else None
+        may_go_on = run.may_go_on or rest is not None
+        result = summary.Result(run.rows[0], run.workload, may_go_on, rest, job.metering_series(shared))
+        results.append(result)
+        if baseline and baseline.axis == "start_at":  # the dates are compared, so they share one length
+            groups.append((result.workload, job.labels["seed"]))
+        else:
+            groups.append(summary.replicate(result, job.labels))
     return results, groups
 
 
 def _baseline(plan: Study, jobs: list[Job]) -> Baseline | None:
-    """The axis and the label to compare with: a policy, or else a cluster or a parameter's value."""
+    """What the study's `baseline` names: a policy, a cluster, a battery, a route or a parameter's value."""
     if plan.baseline is None:
         return None
-    axes = [
-        name for name in ("policy", "cluster", "battery", "route", *plan.parameters) if name in jobs[0].labels
-    ]
-    known = [(axis, label) for axis in axes for label in dict.fromkeys(job.labels[axis] for job in jobs)]
+    known = []
+    for axis in ("policy", "cluster", "battery", "route", *plan.parameters):
+        if axis in jobs[0].labels:
+            labels = dict.fromkeys(job.labels[axis] for job in jobs)
+            known += [Baseline(axis, label) for label in labels]
     if isinstance(plan.baseline, dict):
         wanted = {axis: studyfile.label(value) for axis, value in plan.baseline.items()}
-        found = [pair for pair in known if dict([pair]) == wanted]
+        found = [own for own in known if {own.axis: own.label} == wanted]
     else:
-        found = [pair for pair in known if pair[1] == studyfile.label(plan.baseline)]
-    if len(found) > 1:
-        raise InputError(
-            f"the baseline could be of {found[0][0]} or {found[1][0]}; write it as {dict(found[:1])}"
-        )
+        found = [own for own in known if own.label == studyfile.label(plan.baseline)]
     if not found:
-        raise unknown("baseline", plan.baseline, [str(label) for _, label in known])
+        raise unknown("baseline", plan.baseline, [str(own.label) for own in known])
+    if len(found) > 1:
+        example = {found[0].axis: found[0].label}
+        raise InputError(
+            f"the baseline could be of {found[0].axis} or {found[1].axis}; write it as {example}"
+        )
     return found[0]
 
 
@@ -232,7 +294,7 @@ def _save_savings(found: pd.DataFrame, measure: str, baseline: Baseline, files: 
     """Save the savings and a plot of them, and return them as text."""
     from wattbook.reporting import plots
 
-    title = f"Saving in {measure} against {baseline[0]} {baseline[1]} (%)"
+    title = f"Saving in {measure} against {baseline.axis} {baseline.label} (%)"
     shown = found
     if found["low"].notna().any():
         title += ", with 95 % intervals"
@@ -241,5 +303,5 @@ def _save_savings(found: pd.DataFrame, measure: str, baseline: Baseline, files: 
     with files.writing("savings.csv") as path:
         storing.save_table(found, path)
     with files.writing("savings.png") as path:
-        plots.save_savings(found[:60], title, path)
+        plots.save_savings(found[:MOST_PLOTTED], title, path)
     return f"{title}\n{shown.to_string(float_format='{:.3g}'.format, na_rep='-')}"

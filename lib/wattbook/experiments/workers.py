@@ -7,24 +7,27 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING
 
 import joblib
 from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 
 from wattbook.errors import OUT_OF_MEMORY, InputError
-from wattbook.experiments.studyfile import Job
+from wattbook.experiments.jobs import Found, Inputs, Job
 
-Outcome = tuple[Job, dict[str, Any] | str]  # what a run found, or why it failed
+if TYPE_CHECKING:
+    import distributed
+
+Outcome = tuple[Job, Found | str]  # what a run found, or why it failed
 PATIENCE_S = 2.0  # how long Dask may be silent before we look for the reason
-_shared: dict[str, Any] = {}  # a local worker's copy of the inputs
+_shared: Inputs = {}  # a local worker's copy of the inputs
 log = logging.getLogger("wattbook")
 
 
-def _attempt(job: Job, *inputs: Any) -> dict[str, Any] | str:
-    """Run a job with these inputs, or with those that this worker was given when it started."""
+def _attempt(job: Job, *inputs: object) -> Found | str:
+    """What a job finds with these inputs, or why it failed."""
     try:
-        return job.function(*inputs or map(_shared.get, job.inputs), **job.values)
+        return job.function(*inputs, **job.values)
     except InputError as error:
         return str(error)
     except MemoryError:
@@ -33,31 +36,37 @@ def _attempt(job: Job, *inputs: Any) -> dict[str, Any] | str:
         return f"{type(error).__name__}: {error}"
 
 
-def _keep(shared: dict[str, Any]) -> None:
+def _attempt_in_worker(job: Job) -> Found | str:
+    """Attempt a job with the inputs that this process was given when it started."""
+    return _attempt(job, *map(_shared.get, job.inputs))
+
+
+def _start_worker(shared: Inputs) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the driver stops its workers
     _shared.update(shared)
 
 
-def locally(jobs: list[Job], shared: dict[str, Any], workers: int | None) -> Generator[Outcome, None, None]:
+def locally(jobs: list[Job], shared: Inputs, workers: int | None) -> Generator[Outcome, None, None]:
     """Each job's outcome as it ends. By default there is a process for each core that this one may use."""
     workers = min(workers or joblib.cpu_count(), len(jobs))
     if workers <= 1:
         yield from ((job, _attempt(job, *map(shared.get, job.inputs))) for job in jobs)
         return
-    inputs = joblib.wrap_non_picklable_objects(shared, False)
+    inputs = joblib.wrap_non_picklable_objects(shared, keep_wrapper=False)
     # The timeout ends workers whose driver was killed.
-    pool = ProcessPoolExecutor(workers, timeout=10, initializer=_keep, initargs=(inputs,))
+    pool = ProcessPoolExecutor(workers, timeout=10, initializer=_start_worker, initargs=(inputs,))
     try:
         left = iter(jobs)
         futures: dict[Future, Job] = {}
         while True:
             # Few are handed over at a time: loky cannot shut down cleanly with a backlog.
             for job in islice(left, 2 * workers - len(futures)):
-                futures[pool.submit(_attempt, job)] = job
+                futures[pool.submit(_attempt_in_worker, job)] = job
             if not futures:
                 return
             for done in wait(futures, return_when=FIRST_COMPLETED).done:
-                yield futures.pop(done), "its worker died" if done.exception() else done.result()
+                found = "its worker died" if done.exception() else done.result()
+                yield futures.pop(done), found
     except BrokenProcessPool:
         raise InputError(
             "a worker died, perhaps out of memory; run again to resume, with fewer --workers"
@@ -66,7 +75,7 @@ def locally(jobs: list[Job], shared: dict[str, Any], workers: int | None) -> Gen
         pool.shutdown(kill_workers=True)
 
 
-def on_dask(jobs: list[Job], shared: dict[str, Any], address: str) -> Generator[Outcome, None, None]:
+def on_dask(jobs: list[Job], shared: Inputs, address: str) -> Generator[Outcome, None, None]:
     """Each job's outcome as it ends, from the workers of the Dask scheduler at this address."""
     try:
         import dask
@@ -113,7 +122,7 @@ def _quiet_dask() -> Iterator[None]:
         theirs.setLevel(level)
 
 
-def _next_finished(finished: SimpleQueue, client: Any, address: str) -> Any:
+def _next_finished(finished: SimpleQueue, client: "distributed.Client", address: str) -> "distributed.Future":
     """Wait for a run to end, and say so if the wait is for want of workers."""
     said = False
     while True:
@@ -127,7 +136,8 @@ def _next_finished(finished: SimpleQueue, client: Any, address: str) -> Any:
                 said = True
 
 
-def _outcome(done: Any) -> dict[str, Any] | str:
+def _outcome(done: "distributed.Future") -> Found | str:
+    """What a job found on a Dask worker, or why it failed there."""
     from distributed import KilledWorker
 
     if done.status != "error":

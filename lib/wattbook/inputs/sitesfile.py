@@ -10,12 +10,13 @@ from pydantic import Field
 
 from wattbook.core import series, site, yamlfile
 from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.core.options import SITE_OPTIONS
 from wattbook.core.site import Battery, Embodied, Sites
 from wattbook.core.yamlfile import beside, plain
 from wattbook.errors import InputError, about, unknown
 
 MAX_SITES = 1000
-KEYS = ["cluster", *site.OPTIONS, "forecast", "power_cap_w"]
+KEYS = ["cluster", *SITE_OPTIONS, "forecast", "power_cap_w"]
 
 
 class _File(yamlfile.Record):
