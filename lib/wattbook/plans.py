@@ -172,7 +172,7 @@ def _baselines(plans: dict[Any, Plan]) -> dict[str, Plan]:
     deciding = [plan for plan in candidates if not _is_replay(plan)]
     first = (deciding or candidates)[0]
 
-    added = {}
+    added: dict[str, Plan] = {}
     if "max_delay_s" in first["policy"].settings:
         added[NO_DELAY] = first | {"max_delay_s": 0}
     elif first.get("max_delay_s") is not None or "when" in first["policy"].functions:

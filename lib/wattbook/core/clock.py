@@ -9,15 +9,36 @@ import pandas as pd
 
 from wattbook.errors import InputError
 
+__all__ = ["unix_time", "when", "zone"]
+
 Moment: TypeAlias = float | str | date  # seconds, or a date as ISO text, a datetime or a pandas Timestamp
 
 UNZONED = "unzoned"  # in the attrs of a table whose dates were read as UTC for want of a zone
 # The workload's columns that hold a time on the clock.
 MOMENTS = ["submit", "deadline", "release", "logged_start"]
+# Seconds between these, from 1979 to 2255, are shown as dates.
+FIRST_DATE_S = 3e8
+LAST_DATE_S = 9e9
 
 
 def zone(name: str) -> ZoneInfo:
-    """A time zone by its name, such as ``"Europe/Paris"``."""
+    """Look up a time zone.
+
+    Parameters
+    ----------
+    name
+        Its name in the IANA database, such as ``"Europe/Paris"``.
+
+    Returns
+    -------
+    zoneinfo.ZoneInfo
+        The zone.
+
+    Raises
+    ------
+    InputError
+        If there is none of that name.
+    """
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError, TypeError):
@@ -25,7 +46,31 @@ def zone(name: str) -> ZoneInfo:
 
 
 def unix_time(moment: Moment, timezone: str = "UTC") -> float:
-    """Seconds as they are, or a date as seconds since 1970. A date without an offset is in `timezone`."""
+    """Put a moment on the clock of a run.
+
+    Parameters
+    ----------
+    moment
+        Seconds, which stay as they are; or a date as ISO text, a datetime or a pandas Timestamp.
+    timezone
+        The zone of a date that carries no offset.
+
+    Returns
+    -------
+    float
+        Seconds, for a date since 1970 in UTC.
+
+    Raises
+    ------
+    InputError
+        If it is neither seconds nor a date, or if the zone's clocks skip or repeat it.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> wb.clock.unix_time("2024-01-01T01:00", "Europe/Paris")
+    1704067200.0
+    """
     try:
         return float(moment)  # type: ignore[arg-type]
     except (TypeError, ValueError):
@@ -44,8 +89,29 @@ def unix_time(moment: Moment, timezone: str = "UTC") -> float:
 
 
 def when(seconds: float, timezone: str = "UTC") -> str:
-    """A moment for a message: a date if it looks like Unix time."""
-    if not 3e8 < seconds < 9e9:
+    """Write a moment for a person to read.
+
+    Parameters
+    ----------
+    seconds
+        A time on the clock of a run.
+    timezone
+        The zone to show a date in.
+
+    Returns
+    -------
+    str
+        A date if the number looks like Unix time, and otherwise the second.
+
+    Examples
+    --------
+    >>> import wattbook as wb
+    >>> wb.clock.when(1704067200, "Europe/Paris")
+    '2024-01-01 01:00 CET'
+    >>> wb.clock.when(3600)
+    'second 3,600'
+    """
+    if not FIRST_DATE_S < seconds < LAST_DATE_S:
         return f"second {seconds:,.0f}"
     return f"{pd.Timestamp(round(seconds), unit='s', tz=timezone):%Y-%m-%d %H:%M %Z}"
 
@@ -68,8 +134,9 @@ def zoned(table: Any, timezone: str) -> Any:
     try:
         return table.tz_localize(zone(timezone), ambiguous="infer")
     except ValueError:
+        name = getattr(table, "name", None) or ""
         raise InputError(
-            f"the dates of the series {getattr(table, 'name', None) or ''} carry no time zone, and do not follow the "
+            f"the dates of the series {name} carry no time zone, and do not follow the "
             f"clock changes of {timezone}; read it with its own, as in timezone='UTC'"
         ) from None
 

@@ -53,7 +53,9 @@ def _after_missing_jobs(submit: np.ndarray, stay_s: np.ndarray) -> float:
     if missing(submit.min()) < SURELY_MISSING:
         return float(submit.min())
     starts = np.append(np.unique(submit[submit < first_end]), first_end)
-    return float(starts[bisect_left(starts, True, key=lambda start: missing(start) < 1)])
+    # The later the start, the fewer are missing, so bisection finds the first from which none is.
+    first_complete = bisect_left(starts, True, key=lambda start: missing(start) < 1)
+    return float(starts[first_complete])
 
 
 def _after_a_pause(submit: np.ndarray, stay_s: np.ndarray) -> float:
@@ -64,12 +66,13 @@ def _after_a_pause(submit: np.ndarray, stay_s: np.ndarray) -> float:
     first_end = (submit + stay_s).min()
     times = np.unique(submit)
     longest_from_s = np.maximum.accumulate(np.diff(times)[::-1])[::-1]
-    paused, resumed, longest_later_s = times[:-3], times[1:-2], longest_from_s[1:-1]
+    paused = times[:-3]
+    resumed = times[1:-2]
+    longest_later_s = longest_from_s[1:-1]
     cuts = np.minimum(resumed, first_end)
-    is_cut = (cuts - paused > np.maximum(LONG_PAUSE_S, 2 * longest_later_s)) & (
-        resumed - cuts <= longest_later_s
-    )
-    return float(cuts[is_cut].max(initial=times[0]))
+    is_long = cuts - paused > np.maximum(LONG_PAUSE_S, 2 * longest_later_s)
+    resumes_soon = resumed - cuts <= longest_later_s
+    return float(cuts[is_long & resumes_soon].max(initial=times[0]))
 
 
 def clipped(tasks: pd.DataFrame, no_later_than: float) -> pd.DataFrame:

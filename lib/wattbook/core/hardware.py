@@ -11,14 +11,15 @@ from wattbook.power import Numbers
 Record = Any  # one element of a structured array; its fields are attributes
 Records = Any  # an array of them
 
-LINEAR, FAN, POLYNOMIAL, TABLE = range(4)
-PUE, CHILLER, OUTSIDE_AIR, HYBRID = range(4)
+LINEAR, FAN, POLYNOMIAL, TABLE = range(4)  # a server's power curve; FAN is that of Fan et al.
+PUE, CHILLER, OUTSIDE_AIR, HYBRID = range(4)  # a module's model of cooling
 
 # What a server has and a task asks for. The engine, backfilling and the audit treat them all alike.
 RESOURCES = ["cores", "memory", "storage", "gpus"]
 CORES, MEMORY, STORAGE, GPUS = range(4)
 RESOURCE_COUNT = len(RESOURCES)
 
+# The fields of a server's record. `ServerKind.record` fills them in.
 NUMBERS = [*RESOURCES, "speed", "idle_w", "peak_w", "sleep_w", "gpu_idle_w", "gpu_peak_w"]
 NUMBERS += ["idle_timeout_s", "boot_s", "switch_on_j", "switch_off_j"]
 CODES = ["module", "kind", "pool", "curve", "first_point", "points"]
@@ -52,8 +53,8 @@ def copy_of(values: Records) -> Records:
 def covers(room: np.ndarray, request: np.ndarray) -> bool:
     """Whether there is enough of every resource."""
     enough = True
-    for r in range(RESOURCE_COUNT):
-        enough &= request[r] <= room[r]
+    for resource in range(RESOURCE_COUNT):
+        enough &= request[resource] <= room[resource]
     return enough
 
 
@@ -100,7 +101,8 @@ def curve_w(server: Record, utilisation: Numbers, curves: np.ndarray) -> Numbers
         return power.linear(utilisation, server.idle_w, server.peak_w)
     if server.curve == FAN:
         return power.fan(utilisation, server.idle_w, server.peak_w)
-    first, stop = server.first_point, server.first_point + server.points
+    first = server.first_point
+    stop = first + server.points
     if server.curve == POLYNOMIAL:
         return power.polynomial(utilisation, curves[1, first:stop])
     return power.table(utilisation, curves[0, first:stop], curves[1, first:stop])

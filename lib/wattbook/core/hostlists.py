@@ -7,7 +7,8 @@ import re
 from wattbook.errors import InputError
 
 MAX_HOSTS = 1_000_000
-ONE_PATTERN = r"(?:[^\s,\[\]]|\[\d{1,18}(?:-\d{1,18})?(?:,\d{1,18}(?:-\d{1,18})?)*\])+"
+RANGE = r"\d{1,18}(?:-\d{1,18})?"  # 07 or 01-04
+ONE_PATTERN = rf"(?:[^\s,\[\]]|\[{RANGE}(?:,{RANGE})*\])+"  # text, with lists of ranges in brackets
 
 
 def expand(hostlist: str) -> list[str]:
@@ -24,13 +25,11 @@ def expand(hostlist: str) -> list[str]:
     names: list[str] = []
     for pattern in patterns:
         pieces = re.split(r"\[(.*?)\]", pattern)  # text and ranges by turns
-        ranges = [_ranges(text, hostlist) for text in pieces[1::2]]
-        if len(names) + math.prod(sum(len(numbers) for numbers, _ in own) for own in ranges) > MAX_HOSTS:
+        brackets = [_ranges(text, hostlist) for text in pieces[1::2]]
+        if len(names) + math.prod(map(_count, brackets)) > MAX_HOSTS:
             raise InputError(f"{hostlist!r:.60} names more hosts than the limit of {MAX_HOSTS:,}")
         choices = [[text] for text in pieces]
-        choices[1::2] = [
-            [f"{number:0{width}}" for numbers, width in own for number in numbers] for own in ranges
-        ]
+        choices[1::2] = map(_written_out, brackets)
         names += map("".join, itertools.product(*choices))
     return names
 
@@ -44,3 +43,11 @@ def _ranges(text: str, hostlist: str) -> list[tuple[range, int]]:
             raise InputError(f"{hostlist!r:.60}: the range {part} runs backwards")
         found.append((range(int(first), int(last or first) + 1), len(first)))
     return found
+
+
+def _count(ranges: list[tuple[range, int]]) -> int:
+    return sum(len(numbers) for numbers, _ in ranges)
+
+
+def _written_out(ranges: list[tuple[range, int]]) -> list[str]:
+    return [f"{number:0{digits}}" for numbers, digits in ranges for number in numbers]

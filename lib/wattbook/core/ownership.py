@@ -13,6 +13,7 @@ LIST = ".wattbook.json"  # for each name, the checksums of what Wattbook wrote u
 
 
 def in_the_way(path: Path) -> InputError:
+    """The error for a file that stands where a result is to go."""
     return InputError(
         f"{path} is in the way of the results: Wattbook did not write it, or it was changed since. "
         "Move it, or choose another --out"
@@ -64,15 +65,15 @@ class OwnFiles:
 
     @staticmethod
     def _adopted(path: Path, recognise: Callable[[Path], bool]) -> list[str]:
+        """The checksum of an unlisted file whose content shows that it is ours, or none."""
         return [storing.sha256(path)] if path.is_file() and recognise(path) else []
 
     def _listed(self) -> dict[str, list[str]]:
+        """The checksums in the folder's list, by file."""
         files = storing.read_json(self.folder / LIST).get("files")
-        return (
-            {name: sums for name, sums in files.items() if isinstance(sums, list)}
-            if isinstance(files, dict)
-            else {}
-        )
+        if not isinstance(files, dict):
+            return {}
+        return {name: sums for name, sums in files.items() if isinstance(sums, list)}
 
     def _save(self) -> None:
         files = self._listed() | self.checksums  # another command may keep files in the same folder

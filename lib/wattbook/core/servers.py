@@ -2,7 +2,7 @@
 
 from numbers import Integral
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
@@ -17,7 +17,7 @@ CHECKED_LOADS = np.linspace(0, 1, 101)  # where a curve is compared with the pow
 PLACEHOLDER = "FILL_IN"  # what a drafted cluster file has in place of watts
 
 
-def not_a_flag(value: Any) -> Any:
+def not_a_flag(value: object) -> object:
     """Refuse true and false, which would pass for 1 and 0, and a draft's placeholder."""
     if isinstance(value, str) and value == PLACEHOLDER:
         raise ValueError("the file is still a draft; give the watts here")
@@ -33,7 +33,7 @@ Count = Annotated[int, BeforeValidator(not_a_flag), Field(ge=1, le=MAX_SERVERS)]
 Levels = Annotated[dict[Positive, Positive], Field(min_length=1, max_length=1000)]
 
 
-def _names(given: Any) -> Any:
+def _names(given: object) -> tuple[str, ...]:
     """One name, several joined by commas, or a list of them."""
     if given is None:
         return ()
@@ -78,13 +78,15 @@ class ServerKind(yamlfile.Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_report(cls, given: Any, info: ValidationInfo) -> Any:
+    def _from_report(cls, given: object, info: ValidationInfo) -> object:
         """A `curve` that names a SPECpower report stands for its table, and for its cores unless given."""
-        if not isinstance(given, dict) or not isinstance(curve := given.get("curve", "linear"), str):
+        if not isinstance(given, dict) or not isinstance(given.get("curve", "linear"), str):
             return given
+        curve = given.get("curve", "linear")
         if curve.lower() in ("linear", "fan"):
             return {**given, "curve": curve.lower()}
-        if not (report := Path(info.context or ".", Path(curve).expanduser())).is_file():
+        report = Path(info.context or ".", Path(curve).expanduser())
+        if not report.is_file():
             raise ValueError(
                 f"curve must be linear, fan or a SPECpower report, but there is no file {report}"
             )
@@ -96,16 +98,16 @@ class ServerKind(yamlfile.Record):
     @model_validator(mode="after")
     def _one_sound_curve(self) -> Self:
         by_ends = self.idle_w is not None or self.peak_w is not None or self.curve != "linear"
-        if by_ends + bool(self.polynomial) + bool(self.table) != 1 or (
-            by_ends and None in (self.idle_w, self.peak_w)
-        ):
+        ways = [by_ends, bool(self.polynomial), bool(self.table)]
+        lacks_an_end = by_ends and None in (self.idle_w, self.peak_w)
+        if ways.count(True) != 1 or lacks_an_end:
             raise ValueError("give the power in one way: idle_w and peak_w, or polynomial, or table")
         if self.has_levels and (not by_ends or self.curve != "linear"):
             raise ValueError("levels go with idle_w and peak_w on a linear curve")
         if self.levels and self.measured_levels:
             raise ValueError("give levels or measured_levels, but not both")
         if self.levels:
-            dvs.points(self.levels)
+            dvs.points(self.levels)  # which checks them
         if self.measured_levels and not _rise(self.measured_levels, self.idle_w, self.peak_w):
             raise ValueError("the watts of measured_levels must rise with speed, from above idle_w to peak_w")
         if self.table and (min(self.table), max(self.table)) != (0, 1):
@@ -141,7 +143,8 @@ class ServerKind(yamlfile.Record):
     def _sound_size(self) -> Self:
         if self.cpus > MAX_CAPACITY:
             raise ValueError(f"cores times threads are over the limit of {MAX_CAPACITY:,}")
-        if self.hosts is not None and (named := len(hostlists.expand(self.hosts))) != self.count:
+        named = self.count if self.hosts is None else len(hostlists.expand(self.hosts))
+        if named != self.count:
             raise ValueError(f"hosts names {named:,} servers, but count is {self.count:,}")
         return self
 
@@ -155,8 +158,9 @@ class ServerKind(yamlfile.Record):
         if self.polynomial:
             return power.polynomial(utilisation, self.polynomial)
         if self.table:
-            return power.table(utilisation, *self._points())
-        return (power.fan if self.curve == "fan" else power.linear)(utilisation, self.idle_w, self.peak_w)
+            return power.table(utilisation, *self.curve_points())
+        model = power.fan if self.curve == "fan" else power.linear
+        return model(utilisation, self.idle_w, self.peak_w)
 
     @property
     def has_levels(self) -> bool:
@@ -180,28 +184,40 @@ class ServerKind(yamlfile.Record):
         slowed = hardware.CORES if self.has_levels else None
         return TaskLevels(speeds, costs * speeds / self.speed, np.ones(len(speeds)), slowed)
 
-    def _points(self) -> np.ndarray:
+    def curve_points(self) -> np.ndarray:
+        """Two rows: the loads and the watts of a table, or zeros and the coefficients of a polynomial."""
         points = sorted(self.table.items()) if self.table else [(0.0, c) for c in self.polynomial or ()]
         return np.array(points, float).reshape(-1, 2).T
 
+    def _curve_code(self) -> int:
+        if self.polynomial:
+            return hardware.POLYNOMIAL
+        if self.table:
+            return hardware.TABLE
+        return hardware.FAN if self.curve == "fan" else hardware.LINEAR
+
     def record(self, kind: int, pool: int, first_point: int) -> tuple[float, ...]:
-        """Its fields of `hardware.SPEC`."""
-        curve = hardware.FAN if self.curve == "fan" else hardware.LINEAR
-        curve = hardware.POLYNOMIAL if self.polynomial else hardware.TABLE if self.table else curve
-        values = vars(self) | {"cores": self.cpus, "idle_w": self.power_w(0.0), "peak_w": self.power_w(1.0)}
-        values |= {name: values[name] or 0.0 for name in ("gpu_idle_w", "gpu_peak_w")}
-        numbers = (np.inf if values[name] is None else values[name] for name in hardware.NUMBERS)
-        inefficiency = (values["peak_w"] + self.gpus * values["gpu_peak_w"]) / (self.gpus or self.cpus)
-        return (
-            *numbers,
-            inefficiency,
-            0,
-            kind,
-            pool,
-            curve,
-            first_point,
-            len(self.polynomial or self.table or ()),
-        )
+        """Its fields of `hardware.SPEC`, given its number, its pool's and where its curve's points begin."""
+        peak_w = self.power_w(1.0)
+        gpu_peak_w = self.gpu_peak_w or 0.0
+        values = vars(self) | {
+            "cores": self.cpus,
+            "memory": self.memory or np.inf,
+            "storage": self.storage or np.inf,
+            "idle_w": self.power_w(0.0),
+            "peak_w": peak_w,
+            "gpu_idle_w": self.gpu_idle_w or 0.0,
+            "gpu_peak_w": gpu_peak_w,
+            # The watts at full load for each GPU or, without GPUs, for each core.
+            "inefficiency": (peak_w + self.gpus * gpu_peak_w) / (self.gpus or self.cpus),
+            "module": 0,  # the cluster deals its servers over the modules
+            "kind": kind,
+            "pool": pool,
+            "curve": self._curve_code(),
+            "first_point": first_point,
+            "points": len(self.polynomial or self.table or ()),
+        }
+        return tuple(values[name] for name, _ in hardware.SPEC)
 
 
 class TaskLevels(NamedTuple):
@@ -220,9 +236,10 @@ class TaskLevels(NamedTuple):
         return np.minimum(dvs.lowest_level(speeds, self.speeds), len(self.speeds) - 1)
 
 
-def _rise(levels: dict[float, float], idle_w: Any, peak_w: Any) -> bool:
+def _rise(levels: dict[float, float], idle_w: float | None, peak_w: float | None) -> bool:
+    """Whether the levels' watts rise with speed, from above the idle power to exactly the peak."""
     watts = [watts for _, watts in sorted(levels.items())]
-    return watts[-1] == peak_w and bool((np.diff([idle_w, *watts]) > 0).all())
+    return watts[-1] == peak_w and bool((np.diff([idle_w or 0.0, *watts]) > 0).all())
 
 
 def _measured_points(levels: dict[float, float], idle_w: float) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Putting a workload on the clock of a run, with the window to meter it by."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,10 @@ class Setting(NamedTuple):
     tasks: pd.DataFrame
     timezone: str
     old_start: float  # where the first submission was before `start_at` moved it
-    new_start: float
+    new_start: float  # and where it is now
     window: tuple[float | None, float | None] | None
 
-    def moved(self, times: Any) -> Any:
+    def moved(self, times: pd.Series) -> pd.Series:
         """Times on the workload's own clock, on the clock of the run."""
         return times if self.old_start == self.new_start else times - self.old_start + self.new_start
 
@@ -53,28 +53,37 @@ def setting_of(
     tasks = coverage.clipped(tasks, np.inf if start is None else start)
     first = workload.first_submission(tasks)
     if window is not None and len(tasks):
-        last = float((tasks["submit"] + tasks["duration"]).max())
-        if (start is not None and start > last) or (end is not None and end <= first):
-            raise InputError(
-                f"the window misses the workload, which lasts from {clock.when(first, zone)} to "
-                f"{clock.when(last, zone)}; give the window on that clock, since start_at moves it too"
-            )
+        _check_overlap(start, end, tasks, zone)
 
     new_start = first if start_at is None else clock.unix_time(start_at, zone)
     if not 0 <= new_start <= workload.MAX_SECONDS:
         raise InputError(f"start_at must be a date from 1970 on, or seconds from 0, not {start_at!r}")
     if new_start != first:
         tasks = clock.moved(tasks, first, new_start)
-        start, end = (None if time is None else time - first + new_start for time in (start, end))
+        start = None if start is None else start - first + new_start
+        end = None if end is None else end - first + new_start
     if timezone or start_at is not None:
         tasks = tasks.copy(deep=False)
         tasks.attrs.pop(clock.UNZONED, None)  # the user has now said where the dates belong
     if timezone:
         tasks.attrs["timezone"] = zone
-    return Setting(tasks, zone, first, new_start, None if start is end is None else (start, end))
+    has_window = start is not None or end is not None
+    return Setting(tasks, zone, first, new_start, (start, end) if has_window else None)
+
+
+def _check_overlap(start: float | None, end: float | None, tasks: pd.DataFrame, zone: str) -> None:
+    """Raise if a window lies wholly before or after the workload."""
+    first = workload.first_submission(tasks)
+    last = float((tasks["submit"] + tasks["duration"]).max())
+    if (start is not None and start > last) or (end is not None and end <= first):
+        raise InputError(
+            f"the window misses the workload, which lasts from {clock.when(first, zone)} to "
+            f"{clock.when(last, zone)}; give the window on that clock, since start_at moves it too"
+        )
 
 
 def _in_seconds(window: Window | None, zone: str) -> tuple[float | None, float | None]:
+    """A window's start and end as seconds, with None for an end that is open."""
     if window is None:
         return None, None
     if not isinstance(window, tuple | list) or len(window) != 2:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from wattbook.core import clock, series
 from wattbook.core.cluster import Cluster
+from wattbook.core.series import Forecast
 from wattbook.errors import InputError, unknown
 from wattbook.loading import load
 
@@ -25,9 +26,9 @@ class Battery:
     Parameters
     ----------
     kwh
-        What it can store.
+        What it can store, in kWh.
     kw
-        The most that it takes in or gives out.
+        The most that it takes in or gives out, in kW.
     efficiency
         The share of energy that survives a round trip.
     reserve
@@ -44,11 +45,12 @@ class Battery:
     goal
         ``"carbon"`` or ``"price"``. By default it is carbon if the run has that series, and otherwise the price.
     threshold
-        In g/kWh, or money per kWh.
+        For the dispatch ``"threshold"``, in g/kWh or money per kWh.
 
     Examples
     --------
-    >>> Battery(kwh=100, kw=25, efficiency=0.9, reserve=0.2).usable_kwh
+    >>> import wattbook as wb
+    >>> wb.Battery(kwh=100, kw=25, efficiency=0.9, reserve=0.2).usable_kwh
     80.0
     """
 
@@ -82,22 +84,38 @@ class Battery:
 
     @property
     def usable_kwh(self) -> float:
-        """What it can store above its reserve."""
+        """What it can store above its reserve, in kWh."""
         return float(self.kwh * (1 - self.reserve))
 
 
 @dataclass(frozen=True)
 class Embodied:
-    """The carbon from making the equipment, in kg of CO₂ equivalent. A run bears its window's share of each life.
+    """The carbon from making the equipment, in kg of CO₂ equivalent. A run bears its window's share of each life::
+
+        kg = servers × server_kg × window / server_years
+             + battery's kWh × battery_kg_per_kwh × window / battery_years
+             + kWh of supply × supply_g_per_kwh / 1000
+
+    The summary gives it as `embodied_kg`, apart from `carbon_kg`. A part that is not given is not counted.
 
     Parameters
     ----------
     server_kg, server_years
-        For one server, and how long it serves.
+        The kg for one server, and the years that it serves.
     battery_kg_per_kwh, battery_years
-        For a kWh of the battery's capacity, and how long it serves.
+        The kg for a kWh of the battery's capacity, and the years that it serves.
     supply_g_per_kwh
-        For a kWh that panels or turbines offer, whether it is used or curtailed.
+        The grams for a kWh that panels or turbines offer, whether it is used or curtailed.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import wattbook as wb
+    >>> tasks = pd.DataFrame({"submit": [0], "duration": [86400], "cores": [8]})
+    >>> cluster = {"servers": [{"count": 2, "cores": 8, "idle_w": 100, "peak_w": 300}]}
+    >>> run = wb.simulate(tasks, cluster, "first-fit", embodied=wb.Embodied(server_kg=1000, server_years=5))
+    >>> round(run.summary().embodied_kg, 2)
+    1.1
     """
 
     server_kg: float | None = None
@@ -124,7 +142,7 @@ class Surroundings:
     series: dict[str, pd.Series] = field(default_factory=dict)
     battery: Battery | None = None
     embodied: Embodied | None = None
-    forecast: dict[str, Any] = field(default_factory=dict)
+    forecast: dict[str, Forecast] = field(default_factory=dict)
 
     def given(self) -> list[str]:
         """The options that it was made from."""
@@ -133,9 +151,16 @@ class Surroundings:
 
 @dataclass(frozen=True, repr=False)
 class Sites:
-    """Several sites. By name, each has a cluster, and its own series, battery and forecast as options of `simulate`.
+    """Several sites, to give to `simulate` or `compare` in place of a cluster. `read_sites` makes them.
 
-    `files` are those that they were read from.
+    Attributes
+    ----------
+    clusters
+        Each site's cluster, by the site's name.
+    options
+        Each site's own series, battery and forecast, as options of `simulate`.
+    files
+        The files that they were read from.
     """
 
     clusters: dict[str, Cluster]
@@ -150,22 +175,37 @@ class Sites:
         )
 
     def with_servers(self, **changes: Any) -> Self:
-        """A copy with the same change to every kind of server at every site."""
+        """Make the same change to every kind of server at every site.
+
+        Parameters
+        ----------
+        **changes
+            Keys of a server, as for `Cluster.with_servers`.
+
+        Returns
+        -------
+        Sites
+            A changed copy.
+        """
         return replace(
             self, clusters={name: own.with_servers(**changes) for name, own in self.clusters.items()}
         )
 
     def __repr__(self) -> str:
-        return "\n".join(
-            f"{name}: {', '.join([f'{cluster.size:,} servers', *self.options[name]])}"
-            for name, cluster in self.clusters.items()
-        )
+        lines = []
+        for name, cluster in self.clusters.items():
+            parts = [f"{cluster.size:,} servers", *self.options[name]]
+            lines.append(f"{name}: {', '.join(parts)}")
+        return "\n".join(lines)
 
 
 def surroundings(
-    timezone: str = "UTC", battery: Any = None, embodied: Any = None, **given: Any
+    timezone: str = "UTC",
+    battery: Battery | Mapping | None = None,
+    embodied: Embodied | Mapping | None = None,
+    **given: pd.Series | list[pd.Series] | None,
 ) -> Surroundings:
-    """Check the `OPTIONS`. Dates that carry no zone are taken to be in `timezone`."""
+    """Check the options that describe a site. In the `given` series, dates without a zone are in `timezone`."""
     zoned = series.named({name: clock.zoned(values, timezone) for name, values in given.items()})
     return Surroundings(zoned, record(Battery, battery), record(Embodied, embodied))
 
@@ -173,8 +213,8 @@ def surroundings(
 R = TypeVar("R", Battery, Embodied)
 
 
-def record(kind: type[R], given: Any) -> R | None:
-    """A record as it is, or from a dict of its fields."""
+def record(kind: type[R], given: object) -> R | None:
+    """A `Battery` or `Embodied` as it is, or from a dict of its fields."""
     if given is None or isinstance(given, kind):
         return given
     what = kind.__name__.lower()
@@ -192,7 +232,7 @@ def record(kind: type[R], given: Any) -> R | None:
     return kind(**given)
 
 
-def _check_range(what: str, value: Any, least: float, most: float) -> None:
+def _check_range(what: str, value: float, least: float, most: float) -> None:
     is_number = isinstance(value, Real) and not isinstance(value, bool) and not math.isnan(value)
     if not (is_number and least <= value <= most):
         raise InputError(f"{what} must be a number from {least:g} to {most:g}, not {value!r:.60}")

@@ -33,6 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def check_table_name(path: Path) -> None:
+    """Raise unless `save_table` can tell the format from the name."""
     if not path.name.lower().endswith((".csv", ".csv.gz", ".parquet")):
         raise InputError(f"{path}: the name must end in .csv, .csv.gz or .parquet")
 
@@ -52,7 +53,8 @@ def save_table(table: pd.DataFrame, path: Path) -> None:
 def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula, so such text gets an apostrophe."""
     if isinstance(cell, str) and cell.startswith(FORMULA_STARTS):
-        return cell if cell.strip("-+0123456789.e %to/,") == "" else f"'{cell}"
+        is_numbers = cell.strip("-+0123456789.e %to/,") == ""  # such as "-1.5 to 2 %"
+        return cell if is_numbers else f"'{cell}"
     return cell
 
 
@@ -72,5 +74,6 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def sha256(path: Path) -> str:
+    """The checksum of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -22,7 +23,18 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     def replace(self, **changes: Any) -> Self:
-        """A checked copy with some values changed."""
+        """Change some values.
+
+        Parameters
+        ----------
+        **changes
+            The new values, under the keys that the file has.
+
+        Returns
+        -------
+        Self
+            A copy, checked as a file would be.
+        """
         return build(type(self), {key: getattr(self, key) for key in self.model_fields_set} | changes)
 
 
@@ -44,12 +56,11 @@ def read(model: type[R], path: Path) -> R:
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise InputError(
-            f"{path}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {cause}"
-        ) from None
+        line = f", line {mark.line + 1}" if mark else ""
+        raise InputError(f"{path}{line}: not valid YAML: {cause}") from None
 
 
-def build(model: type[R], content: Any, path: Path | None = None, name: str = "") -> R:
+def build(model: type[R], content: object, path: Path | None = None, name: str = "") -> R:
     """Validate parsed content, and turn the most telling complaint into one line."""
     source = str(path or name or model.__name__.lower())
     if not isinstance(content, dict):
@@ -59,23 +70,29 @@ def build(model: type[R], content: Any, path: Path | None = None, name: str = ""
     except ValidationError as errors:
         # A misspelled key also shows up as a missing one; the misspelling is the cause.
         error = min(errors.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    cause = error["msg"].removeprefix("Value error, ")
+    key = ".".join(map(str, error["loc"]))
+    place = source + _line(content, error["loc"]) + (f": {key}" if key else "")
+    raise InputError(f"{place}: {_cause(model, error)}")
+
+
+def _cause(model: type[Record], error: Mapping[str, Any]) -> str:
+    """One of pydantic's complaints in our own words."""
     if error["type"] == "extra_forbidden":
+        wrong = error["loc"][-1]
         schema = model.model_json_schema()
-        keys = (key for part in [schema, *schema.get("$defs", {}).values()] for key in part["properties"])
-        cause = str(
-            unknown("key", error["loc"][-1], dict.fromkeys(key for key in keys if key != error["loc"][-1]))
-        )
-    elif error["type"] == "model_type":
+        parts = [schema, *schema.get("$defs", {}).values()]
+        keys = dict.fromkeys(key for part in parts for key in part["properties"] if key != wrong)
+        return str(unknown("key", wrong, keys))
+    if error["type"] == "model_type":
         keys = model.model_json_schema()["$defs"][error["ctx"]["class_name"]]["properties"]
-        cause = f"expected keys and values, as in {{key: 1}}, with keys among {', '.join(keys)}"
-    elif isinstance(error["input"], str | int | float):
+        return f"expected keys and values, as in {{key: 1}}, with keys among {', '.join(keys)}"
+    cause = error["msg"].removeprefix("Value error, ")
+    if isinstance(error["input"], str | int | float):
         cause += f", not {error['input']!r:.60}"
-    place = ".".join(map(str, error["loc"]))
-    raise InputError(f"{source}{_line(content, error['loc'])}: {place + ': ' if place else ''}{cause}")
+    return cause
 
 
-def texts(value: Any) -> list[str]:
+def texts(value: object) -> list[str]:
     """Every text in a value, however deep in lists and mappings. Any of them may name a file."""
     if isinstance(value, dict):
         value = list(value.values())
@@ -92,7 +109,10 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, date):
         return value.isoformat()
-    return next((kind(value) for kind in (bool, int, float, str) if isinstance(value, kind)), value)
+    for kind in (bool, int, float, str):
+        if isinstance(value, kind):
+            return kind(value)
+    return value
 
 
 def beside(folder: Path, name: Any) -> Any:
@@ -109,18 +129,23 @@ def file_of(name: str | Path) -> Path:
 
 
 def _line(node: Any, place: tuple[int | str, ...]) -> str:
+    """The line of the deepest key along a path that the YAML reader has noted, as a phrase."""
     line = ""
     for key in place:
         lines = getattr(getattr(node, "lc", None), "data", None) or {}
         if key not in lines:
             break
-        line, node = f", line {lines[key][0] + 1}", node[key]
+        line = f", line {lines[key][0] + 1}"
+        node = node[key]
     return line
 
 
 def _refuse_deep_nesting(text: str, path: Path) -> None:
     depth = 0
     for event in YAML().parse(text):
-        depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+        if isinstance(event, CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, CollectionEndEvent):
+            depth -= 1
         if depth > MAX_NESTING:
             raise InputError(f"{path}, line {event.start_mark.line + 1}: nested over {MAX_NESTING} deep")

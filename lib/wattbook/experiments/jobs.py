@@ -104,8 +104,8 @@ def run_simulation(
     changes = {name: parameters.pop(name) for name in ServerKind.model_fields if name in parameters}
     if changes:
         cluster = cluster.with_servers(**changes)
-    options = workload.series | {"forecast": workload.forecast or None, "battery": battery, "route": route}
-    options = {name: value for name, value in options.items() if name not in skips}
+    brought = workload.series | {"forecast": workload.forecast or None, "battery": battery, "route": route}
+    options: dict[str, Any] = {name: value for name, value in brought.items() if name not in skips}
     run = wb.simulate(tasks, cluster, policy, seed=seed, timezone=workload.timezone, **options, **parameters)
     if until is not None:
         run = run.until(until)
