@@ -270,3 +270,14 @@ def test_two_dask_workers_equal_one_process_with_batteries_sites_and_own_functio
     assert (tmp_path / "dask/results.csv").read_text() == (tmp_path / "serial/results.csv").read_text()
     for axis in ("cluster", "policy", "battery", "route"):
         assert serial.groupby(axis).carbon_kg.sum().is_unique
+
+
+def test_a_series_of_the_power_cap_passes_over_the_replay_of_the_log(tmp_path):
+    log = pd.DataFrame({"submit": [0, 0], "duration": 600, "cores": 8, "logged_wait": 0})
+    study = {
+        "workloads": [log],
+        "clusters": [{"servers": [{"count": 2, "cores": 8, "idle_w": 100, "peak_w": 300}]}],
+        "policies": ["first-fit", "as-it-ran"],
+        "series": {"power_cap_w": pd.Series(350.0, [0, 3600])},
+    }
+    assert list(wb.sweep(study, tmp_path / "out", workers=1).peak_w) == [300, 600]
