@@ -60,7 +60,7 @@ def _number_or_table(value: object) -> float | dict[float, float] | None:
     return None if value is None else _checker(form).validate_python(value)
 
 
-class AirHandler(yamlfile.Record):
+class AirHandler(yamlfile.Section):
     """Runs in each module that has a server awake."""
 
     idle_w: Amount
@@ -68,7 +68,7 @@ class AirHandler(yamlfile.Record):
     fan_rate: Annotated[Amount, Field(le=1)]
 
 
-class Cooling(yamlfile.Record):
+class Cooling(yamlfile.Section):
     """Each module's cooling: a `pue`, a chiller (`cop`), outside air (`k`), or the last two as a hybrid.
 
     It follows the weather if `cop` is given by outside °C, or if outside air serves only below `outside_air_below_c`.
@@ -121,7 +121,7 @@ class Pool(NamedTuple):
     has_gpus: bool
 
 
-class Cluster(yamlfile.Record):
+class Cluster(yamlfile.Section):
     """A data centre: kinds of server, dealt over cooling modules like cards.
 
     `read_cluster` makes one. It never changes, but `replace`, `with_servers` and `resized` give varied copies.

@@ -43,7 +43,7 @@ def _names(given: object) -> tuple[str, ...]:
     return tuple(name.strip() for entry in entries for name in str(entry).split(","))
 
 
-class ServerKind(yamlfile.Record):
+class ServerKind(yamlfile.Section):
     """Identical servers. Power comes from `idle_w`, `peak_w` and `curve`, or a `polynomial`, or a `table`.
 
     Speed levels are `levels`, from volts to speed, or `measured_levels`, from speed to the watts at full load.

@@ -17,8 +17,8 @@ MAX_BYTES = 20_000_000
 MAX_NESTING = 20
 
 
-class Record(BaseModel):
-    """A frozen record that refuses unknown keys, and numbers that are not finite."""
+class Section(BaseModel):
+    """The keys of a file, or of a part of one. It is frozen, and refuses unknown keys and numbers that are not finite."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -38,7 +38,7 @@ class Record(BaseModel):
         return build(type(self), {key: getattr(self, key) for key in self.model_fields_set} | changes)
 
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=Section)
 
 
 def read(model: type[R], path: Path) -> R:
@@ -75,7 +75,7 @@ def build(model: type[R], content: object, path: Path | None = None, name: str =
     raise InputError(f"{place}: {_cause(model, error)}")
 
 
-def _cause(model: type[Record], error: Mapping[str, Any]) -> str:
+def _cause(model: type[Section], error: Mapping[str, Any]) -> str:
     """One of pydantic's complaints in our own words."""
     if error["type"] == "extra_forbidden":
         wrong = error["loc"][-1]

@@ -16,6 +16,7 @@ from wattbook.core.cluster import Cluster
 from wattbook.core.servers import ServerKind
 from wattbook.core.site import Battery, Sites
 from wattbook.engines.record import Policy
+from wattbook.inputs.selection import in_sample
 
 # For each value of a workload's key `generate`, the public function and the arguments that select it.
 GENERATORS: dict[str, tuple[str, dict[str, str]]] = {
@@ -26,9 +27,8 @@ GENERATORS: dict[str, tuple[str, dict[str, str]]] = {
     "month": ("generate_month", {}),
 }
 Inputs = dict[str, Any]  # the workloads, clusters, policies and so on that jobs share, each under its digest
-Found = dict[
-    str, Any
-]  # what a job returns: its `rows`, and for a simulation what is needed to meter it longer
+# What a job returns: its `rows`, and for a simulation what is needed to meter it longer.
+Found = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,8 @@ class Workload(NamedTuple):
             function, selection = GENERATORS[options.pop("generate")]
             return getattr(wb, function)(**options | selection, seed=seed)
         if self.sample < 1:
-            is_kept = np.random.default_rng([seed, 1]).random(len(self.tasks)) < self.sample
-            return self.tasks[is_kept]
+            rows = np.arange(len(self.tasks))
+            return self.tasks[in_sample(rows, self.sample, seed)]
         return self.tasks
 
 

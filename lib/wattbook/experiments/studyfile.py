@@ -27,6 +27,7 @@ from wattbook.experiments import studies
 from wattbook.experiments.jobs import GENERATORS, Inputs, Job, Workload, run_notebook, run_simulation
 from wattbook.experiments.studies import Point
 from wattbook.inputs import reading, sitesfile
+from wattbook.inputs.selection import check_sample
 from wattbook.inspecting import fingerprint
 from wattbook.loading import load
 from wattbook.paths import BUNDLED, PACKAGE, data_folder
@@ -41,7 +42,7 @@ Axis = Annotated[list[Any] | dict[Any, Any], Field(min_length=1)]
 Grid = dict[str, Any]  # by axis, its values or a dict from their labels to them
 
 
-class Study(yamlfile.Record):
+class Study(yamlfile.Section):
     """The keys of a study file: see docs/studies.md."""
 
     workloads: Axis | None = None
@@ -253,8 +254,7 @@ def _tasks(entry: Any, folder: Path, timezone: str | None) -> tuple[pd.DataFrame
         raise InputError(f"{options} needs the key file, or generate")
     path = beside(folder, options.pop("file"))
     sample = options.pop("sample", 1.0)
-    if not (isinstance(sample, int | float) and 0 < sample <= 1):
-        raise InputError(f"sample is a share above 0 and up to 1, not {sample!r}")
+    check_sample(sample)
     zone = options.pop("timezone", timezone or "UTC")
     tasks = wb.read_workload(path, timezone=zone, **options)
     # OpenDC's reader also opens the files beside tasks.parquet.

@@ -11,7 +11,7 @@ from numba.typed import Dict
 from wattbook.errors import InputError
 from wattbook.inputs import delimited
 from wattbook.inputs.delimited import Batch
-from wattbook.inputs.selection import OUTSIDE, UNSAMPLED, Selection
+from wattbook.inputs.selection import OUTSIDE, UNSAMPLED, Selection, in_sample
 from wattbook.inputs.spelling import Spelling
 from wattbook.jit import kernel
 
@@ -116,7 +116,7 @@ def _task_records(paths: list[Path], selection: Selection) -> np.ndarray:
         if count + len(batch) > len(tasks):
             tasks.resize(int(1.25 * (count + len(batch))), refcheck=False)
         time, keys, event, cpu = (batch[name].to_numpy() for name in ("time", "key", "event", "cpu"))
-        sampled = selection.sampled(keys)
+        sampled = in_sample(keys, selection.sample, selection.seed)
         first_new = count
         count = _follow(time, keys, event, cpu, sampled, window, record_of, running, tasks, count)
         submission_rows = tasks["row"][first_new:count]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,21 @@ from wattbook.inputs.delimited import Batch
 OUTSIDE = "submitted outside the window"
 UNSAMPLED = "not in the sample"
 LINE_BITS = 40  # of a row's key; those above them number the file
+
+
+def check_sample(share: object) -> None:
+    """Raise unless this can be the share of a log to keep."""
+    if not (isinstance(share, Real) and 0 < float(share) <= 1):
+        raise InputError(f"sample is a share above 0 and up to 1, not {share!r}")
+
+
+def in_sample(keys: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Whether each key is in a seed's sample. That is decided by a hash, so it is the same in any batch or file."""
+    if share == 1:
+        return np.ones(len(keys), bool)
+    salt = np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
+    hashes = pd.util.hash_array(pd.util.hash_array(keys.astype(np.int64)) ^ salt)
+    return hashes < share * 2.0**64
 
 
 @dataclass
@@ -44,20 +60,11 @@ class Selection:
     used_timezone: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 < self.sample <= 1:
-            raise InputError(f"sample is a share above 0 and up to 1, not {self.sample}")
+        check_sample(self.sample)
         if not self.start < self.end:
             raise InputError(
                 f"the window must end after it starts, not run from {self.start:g} to {self.end:g}"
             )
-
-    def sampled(self, keys: np.ndarray) -> np.ndarray:
-        """Whether each key is in the sample. That is decided by a hash, so it is the same in any batch or file."""
-        if self.sample == 1:
-            return np.ones(len(keys), bool)
-        salt = np.random.default_rng(self.seed).integers(2**63, dtype=np.uint64)
-        hashes = pd.util.hash_array(pd.util.hash_array(keys.astype(np.int64)) ^ salt)
-        return hashes < self.sample * 2.0**64
 
     def omit(self, reason: str, rows: int, core_s: float) -> None:
         """Count rows, and their core seconds, as left out."""
@@ -70,7 +77,7 @@ class Selection:
         """Which rows to keep of a batch from file number `part`. Each other row counts under its first reason."""
         reasons = faults | {
             OUTSIDE: (submit < self.start) | (submit >= self.end),
-            UNSAMPLED: ~self.sampled(batch.lines + (part << LINE_BITS)),
+            UNSAMPLED: ~in_sample(batch.lines + (part << LINE_BITS), self.sample, self.seed),
         }
         keep = np.ones(len(submit), bool)
         for reason, applies in reasons.items():

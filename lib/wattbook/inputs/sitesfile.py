@@ -21,7 +21,7 @@ KEYS = ["cluster", *SITE_OPTIONS, "forecast", "power_cap_w"]
 GivenSeries: TypeAlias = "pd.Series | pd.DataFrame | list[GivenSeries]"
 
 
-class _File(yamlfile.Record):
+class _File(yamlfile.Section):
     sites: Annotated[dict[str | int, dict[str, Any]], Field(min_length=1, max_length=MAX_SITES)]
 
 
