@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from wattbook.core.servers import MAX_CAPACITY, MAX_SERVERS
@@ -28,6 +29,7 @@ class Node:
 
     @property
     def gpu_count(self) -> int:
+        """Its GPUs of all models."""
         return sum(count for _, count in self.gpus)
 
 
@@ -57,6 +59,7 @@ class Inventory:
             raise InputError(f"the nodes are over the limit of {MAX_SERVERS:,}")
 
     def note(self, text: str) -> None:
+        """Add a note, unless it is there already."""
         if text not in self.notes:
             self.notes.append(text)
 
@@ -67,13 +70,15 @@ def whole_gib(mib: float) -> int:
 
 
 def alibaba_layout(lines: list[str]) -> delimited.Layout | None:
+    """How Alibaba's list of nodes is laid out, or None if these are not its first lines."""
     return delimited.find_header(lines, lambda names: {"sn", "cpu_milli"} <= set(names))
 
 
 def read_alibaba(path: Path, layout: delimited.Layout, decimal: str | None) -> Inventory:
     """The nodes of the 2023 GPU trace. A node's partition is its model of GPU, as its pods' `gpu_spec` names it."""
     wanted = ["sn", "model", *ALIBABA_NUMBERS]
-    if missing := [name for name in wanted if name not in layout.names]:
+    missing = [name for name in wanted if name not in layout.names]
+    if missing:
         raise InputError(f"{path}: a list of Alibaba's nodes needs the columns {', '.join(missing)}")
     inventory = Inventory()
     spelling = Spelling(decimal)
@@ -87,6 +92,7 @@ def read_alibaba(path: Path, layout: delimited.Layout, decimal: str | None) -> I
             rows[name] = values
         lacks_model = (rows.gpu > 0) & rows.model.str.lower().isin(["", "nan"])
         refuse(batch, "sn", pa.array(lacks_model), "has GPUs but no model; is the row a total?")
+        refuse(batch, "sn", pa.array(_are_totals(rows)), "is a total and not a node; remove the row")
         for number, row in enumerate(rows.to_dict("records")):
             node = Node(
                 cpus=row["cpu_milli"] / 1000,
@@ -97,3 +103,8 @@ def read_alibaba(path: Path, layout: delimited.Layout, decimal: str | None) -> I
             with about(batch.place(number)):
                 inventory.add(row["sn"], node)
     return inventory
+
+
+def _are_totals(rows: pd.DataFrame) -> pd.Series:
+    """Which rows a spreadsheet has added beneath the nodes."""
+    return rows.sn.str.fullmatch(r"(grand |sub-?)?(totals?|sum):?", case=False)

@@ -1,4 +1,4 @@
-"""Calling a kernel at every step. numba's usual look at the arguments' types would take longer than the kernel."""
+"""Calling a kernel at every step, without numba's usual check of the arguments' types, which outlasts the kernel."""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,5 +19,4 @@ def call(function: Callable, *arguments: Any) -> Any:
 
 def _entry(function: Callable, arguments: tuple) -> Callable:
     kinds = tuple(map(numba.typeof, arguments))
-    (overload,) = calling.kept_on_disk(function, kinds).overloads.values()
-    return overload.entry_point
+    return calling.entry_point(function, kinds)
