@@ -24,8 +24,7 @@ labs: $(READY)
 test: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check lib scripts tests teaching/source notebooks/papers
-	@# The kernels are compiled once, beside mypy, or else each worker would compile them for itself.
-	$(BIN)/python -c "from wattbook.teaching import launching; launching.compile_kernels()" & $(BIN)/mypy && wait $$!
+	$(BIN)/python tests/compile_ahead.py & $(BIN)/mypy && wait $$!
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 benchmark: $(READY) .venv/peers
