@@ -68,7 +68,8 @@ class Server:
             return np.interp(u, list(self.table), list(self.table.values()))
         if "polynomial" in self.kind:
             return sum(c * u**i for i, c in enumerate(self.polynomial))
-        return self.idle_w + (self.peak_w - self.idle_w) * (2 * u - u**1.4 if "curve" in self.kind else u)
+        shape = {"linear": u, "fan": 2 * u - u**1.4}[self.kind.get("curve", "linear")]
+        return self.idle_w + (self.peak_w - self.idle_w) * shape
 
     def gpu_power(self, held):
         return self.gpus * self.gpu_idle_w + float(held) * (self.gpu_peak_w - self.gpu_idle_w)

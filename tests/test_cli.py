@@ -67,3 +67,13 @@ def test_parquet_in_and_out(command, tmp_path):
         command("simulate", "jobs.parquet", "--cluster", "c.yml", "--schedule", "s.parquet").returncode == 0
     )
     assert list(pd.read_parquet(tmp_path / "s.parquet").end) == [3600, 1800]
+
+
+def test_a_whole_policy_from_a_file_against_one_without_the_answers(command, write):
+    text = "import wattbook as wb\ndef later(task, state, delay_s=1):\n    return task.submit + delay_s\n"
+    write(text + "patient = wb.policy('first-fit', 'patient', when=later, delay_s=90)\n", "w.py")
+    words = ["simulate", "jobs.csv", "--cluster", "c.yml", "--json", "--no-compile", "--against", "First_Fit"]
+    for more, wait_s in [(["--policy", "w.py:patient"], 90), (["--when", "w.py:later"], 1)]:
+        held, plain = json.loads(command(*words, *more).stdout)
+        assert (held["mean_wait_s"], plain["mean_wait_s"], plain["policy"]) == (wait_s, 0, "first-fit")
+    assert "answers when and not where" in command(*words, "--policy", "w.py:later").stderr

@@ -263,3 +263,28 @@ def test_simulate_takes_the_declared_options_and_describes_each():
     parameters = inspect.signature(wb.simulate).parameters.values()
     assert [own.name for own in parameters if own.kind is own.KEYWORD_ONLY] == list(OPTIONS)
     assert set(OPTIONS) <= set(inspect.getdoc(wb.simulate).splitlines())
+
+
+def test_a_finished_run_is_not_put_on_another_cluster():
+    tasks = jobs((0, 3600, 1))
+    run = wb.simulate(tasks, servers(), "first-fit")
+    same = wb.compare(tasks, servers(), {"run": {"policy": run, "cluster": servers()}})
+    assert same.total_kwh["run"] == run.summary().total_kwh
+    with pytest.raises(wb.InputError, match="keeps its cluster"):
+        wb.compare(tasks, servers(), {"run": {"policy": run, "cluster": servers(peak_w=3000)}})
+
+
+def test_what_takes_a_schedule_takes_any_cluster_and_names_a_run_given_in_its_place():
+    tasks = jobs((0, 3600, 1))
+    run = wb.simulate(tasks, servers(), "first-fit")
+    calls = [
+        lambda schedule, cluster: wb.meter(schedule, cluster).total_kwh,
+        lambda schedule, cluster: wb.audit(schedule, tasks, cluster),
+        lambda schedule, cluster: list(wb.overload(schedule, cluster)),
+        lambda schedule, cluster: wb.shifting_bound(schedule, tasks, cluster, 0),
+        wb.energy_bound,
+    ]
+    for call in calls:
+        assert call(run.schedule, servers()) == call(run.schedule, run.cluster)
+        with pytest.raises(wb.InputError, match=r"such as run\.schedule"):
+            call(run, servers())

@@ -4,7 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import wattbook as wb
 from wattbook import cooling, power
+from wattbook.core import hardware
+from wattbook.core.servers import CURVES
 
 LOADS = np.linspace(0, 1, 41)
 
@@ -35,3 +38,13 @@ def test_the_same_functions_run_compiled():
         return cooling.hybrid(100 * power.fan(loads, 100.0, 300.0))
 
     assert numba.njit(total)(LOADS) == pytest.approx(total(LOADS))
+
+
+@pytest.mark.parametrize("curve", CURVES)
+def test_a_named_curve_is_the_same_for_python_and_for_kernels(curve):
+    cluster = wb.read_cluster(
+        {"servers": [{"count": 1, "cores": 1, "idle_w": 90, "peak_w": 300, "curve": curve}]}
+    )
+    arrays = cluster.hardware()
+    for_kernels = [hardware.curve_w(arrays.servers[0], load, arrays.curves) for load in LOADS]
+    assert cluster.servers[0].power_w(LOADS) == pytest.approx(for_kernels)

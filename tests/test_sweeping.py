@@ -65,8 +65,9 @@ def test_a_study_resumes_and_an_edit_is_never_stale(study, write, command, tmp_p
             "import helper\ndef mine(t, s, state):\n    return helper.pick()",
             "N = %d\ndef pick():\n    return N",
         ),
+        ("import wattbook as wb\ndef pick(t, s, state):\n    return %d\nmine = wb.policy(pick)", ""),
     ],
-    ids=["enum", "helper", "module"],
+    ids=["enum", "helper", "module", "whole policy"],
 )
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_edit_to_anything_that_a_policy_reads_is_not_stale(

@@ -171,15 +171,20 @@ def _with_gpus(schedule: Schedule, tasks: pd.DataFrame) -> Schedule:
 
 
 def _shift_to(setting: Setting, schedule: Schedule) -> float:
-    """How far to move a schedule. Its waits show when its tasks were submitted, whatever `start_at` made it."""
+    """The seconds to add to a schedule's times, to put it on the comparison's clock.
+
+    It may have been made with any `start_at`. A task's start less its wait is when it was submitted there, and the
+    distance from that to its submission here is the shift.
+    """
     started = schedule.placements.groupby("task")["start"].min()
     submitted = started.to_numpy() - schedule.outcomes["wait_s"].to_numpy(float)[started.index]
     shifts_s = setting.tasks["submit"].to_numpy()[started.index] - submitted
-    usual_s = setting.new_start - setting.old_start
+    from_own_clock_s = setting.new_start - setting.old_start
     waits_agree = len(shifts_s) > 0 and np.ptp(shifts_s) < ROUNDING_S
     if not waits_agree:  # then take it to be on the workload's own clock
-        return usual_s
-    for exact_s in (0.0, usual_s):
+        return from_own_clock_s
+    # If it was made on this clock or on the workload's own, use the exact shift, without the waits' rounding.
+    for exact_s in (0.0, from_own_clock_s):
         if abs(shifts_s[0] - exact_s) < ROUNDING_S:
             return exact_s
     return float(shifts_s[0])

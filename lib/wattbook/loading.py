@@ -3,17 +3,21 @@
 import importlib
 import runpy
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from wattbook import inspecting
 from wattbook.errors import InputError, PolicyError, line_in, unknown
 
 
-def load(source: str) -> Callable:
-    """The function that ``FILE.py:FUNCTION`` names. The file is run, and may import the modules beside it."""
+def load(source: str, also: type | tuple[type, ...] = ()) -> Any:
+    """The function that ``FILE.py:FUNCTION`` names, or the value of a type that is `also` allowed.
+
+    The file is run, and may import the modules beside it.
+    """
     file, _, function = source.rpartition(":")
     if not file.endswith(".py"):
         raise InputError(f"{source}: name the function too, as FILE.py:FUNCTION")
@@ -24,9 +28,9 @@ def load(source: str) -> Callable:
             names = runpy.run_path(file)
     except Exception as error:
         raise PolicyError(f"{file}{line_in(file, error)}: {type(error).__name__}: {error}") from None
-    if not callable(names.get(function)):
-        functions = [name for name, value in names.items() if callable(value)]
-        raise unknown(f"function in {file}:", function, functions)
+    allowed = [name for name, value in names.items() if callable(value) or isinstance(value, also)]
+    if function not in allowed:
+        raise unknown(f"function in {file}:", function, allowed)
     return names[function]
 
 

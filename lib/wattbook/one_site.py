@@ -204,9 +204,13 @@ def _with_deferral(chosen: Policy, max_delay_s: object, given: dict[str, pd.Seri
         return chosen
     deferring = lookahead.deferring(chosen, given)
     has_limit = isinstance(max_delay_s, Real) and 0 <= float(max_delay_s) < np.inf
-    if deferring is None or not has_limit:
+    if deferring is None:
         needed = "supply, carbon or price" if when is None else when.__name__.removeprefix("for_")
-        raise InputError(f"max_delay_s must be finite and zero or more, and needs a series of {needed}")
+        raise InputError(f"deferring tasks by max_delay_s needs a series of {needed}")
+    if not has_limit:
+        raise InputError(
+            f"deferring tasks needs a limit: max_delay_s must be finite and zero or more, not {max_delay_s!r}"
+        )
     return deferring
 
 

@@ -62,6 +62,9 @@ def _plan(row: Row) -> Plan:
         raise InputError(
             "a finished run on several sites cannot be a row; give its policy, `cluster` and `route`"
         )
+    is_run_with_cluster = isinstance(plan["policy"], Run) and "cluster" in plan
+    if is_run_with_cluster and read_cluster_or_sites(plan["cluster"]) != plan["policy"].cluster:
+        raise InputError("a finished run keeps its cluster; to meter it on another, give its `schedule`")
     if not isinstance(plan["policy"], Schedule | Run):
         plan["policy"] = naming.policy(plan["policy"])
     return plan
@@ -118,9 +121,8 @@ def _is_general(name: str, every: Sequence[Plan], shared: dict[str, Any]) -> boo
     """Whether a shared option goes to every policy that honours it, and not only to the rows that call for it."""
     if name == "ranking":
         return "awake" in shared
-    if (
-        name == "max_delay_s"
-    ):  # beside a policy with its own `when`, it is that one's limit and defers no other
+    # Beside a policy with its own `when`, it is that one's limit and defers no other.
+    if name == "max_delay_s":
         return not any("when" in policy.functions for policy in _policies(every))
     return name != "forecast"
 

@@ -73,7 +73,7 @@ def _series(name: str, about: str) -> Callable[[Callable], Callable]:
 @click.option(
     "--against",
     metavar="POLICY",
-    help="Show savings over this policy. as-it-ran adds the log's own schedule.",
+    help="Show savings over this policy, which is added without --when and the like. as-it-ran is the log itself.",
 )
 @click.option(
     "--accounts",

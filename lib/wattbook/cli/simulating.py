@@ -17,7 +17,7 @@ from wattbook.core.site import Sites
 from wattbook.engines.record import Policy
 from wattbook.errors import InputError
 from wattbook.policies.catalogue import ANSWERS
-from wattbook.policies.naming import DEFAULT
+from wattbook.policies.naming import AS_IT_RAN, DEFAULT
 from wattbook.runs import RoutedRun, Run
 
 POLICY_SETTINGS = ["control_s", "level"]  # those that have a flag
@@ -48,6 +48,11 @@ def run(given: dict[str, Any]) -> None:
 
     options = _run_options(given)
     policies = _policies(given)
+    if isinstance(baseline, str) and baseline not in [AS_IT_RAN, *(own.name for own in policies)]:
+        plain = wb.policy(baseline)
+        baseline = plain.name
+        if baseline not in [own.name for own in policies]:
+            policies.append(plain)
     if "column" in given:
         given["columns"] = _pairs("--column", given.pop("column"))
     tasks = wb.read_workload(trace, **given)

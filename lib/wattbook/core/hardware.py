@@ -11,8 +11,10 @@ from wattbook.power import Numbers
 Record = Any  # one element of a structured array; its fields are attributes
 Records = Any  # an array of them
 
-LINEAR, FAN, POLYNOMIAL, TABLE = range(4)  # a server's power curve; FAN is that of Fan et al.
-PUE, CHILLER, OUTSIDE_AIR, HYBRID = range(4)  # a module's model of cooling
+# A server's power curve. Those up to FAN, which is that of Fan et al., rise and are concave, and shortcuts rely on that.
+LINEAR, FAN, POLYNOMIAL, TABLE = range(4)
+# A module's model of cooling. Of two that the weather chooses between, the higher needs less power.
+PUE, CHILLER, OUTSIDE_AIR, HYBRID = range(4)
 
 # What a server has and a task asks for. The engine, backfilling and the audit treat them all alike.
 RESOURCES = ["cores", "memory", "storage", "gpus"]

@@ -11,6 +11,7 @@ from pandas.api.internals import create_dataframe_from_blocks
 
 from wattbook.core.ordering import FEW, in_order
 from wattbook.core.workload import Profiles, numbers, stored
+from wattbook.errors import InputError
 from wattbook.jit import inlined, kernel
 
 OUTCOMES = ["completed", "rejected", "interrupted"]
@@ -120,6 +121,12 @@ class Schedule:
         return kept.timeline
 
 
+def check_is_schedule(given: object) -> None:
+    """Raise if something else was given for a schedule, as the run that holds one easily is."""
+    if not isinstance(given, Schedule):
+        raise InputError(f"a schedule is needed here, such as run.schedule, and not {type(given).__name__}")
+
+
 class _Sorted(NamedTuple):
     """A timeline, and the starts and ends that it was made from, to tell whether the placements were edited since."""
 
@@ -151,9 +158,8 @@ def table(columns: Mapping[str, np.ndarray | pd.Categorical], index: str | None 
     """A DataFrame on these arrays, without a copy. pandas' usual way would take longer than a small run."""
     blocks = []
     for place, values in enumerate(columns.values()):
-        block = (
-            values[None] if isinstance(values, np.ndarray) else values
-        )  # pandas wants NumPy's in two dimensions
+        # pandas wants a NumPy array in two dimensions.
+        block = values[None] if isinstance(values, np.ndarray) else values
         blocks.append((block, np.array([place])))
     first_column = next(iter(columns.values()))
     rows = pd.RangeIndex.from_range(range(len(first_column)), index)

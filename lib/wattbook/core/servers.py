@@ -1,8 +1,9 @@
 """A kind of server: what it has, and what it draws."""
 
+from collections.abc import Callable
 from numbers import Integral
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
@@ -43,6 +44,16 @@ def _names(given: object) -> tuple[str, ...]:
     return tuple(name.strip() for entry in entries for name in str(entry).split(","))
 
 
+class Curve(NamedTuple):
+    """A power curve from `idle_w` to `peak_w`: its code in compiled code, and its formula."""
+
+    code: int
+    model: Callable[..., Numbers]
+
+
+CURVES = {"linear": Curve(hardware.LINEAR, power.linear), "fan": Curve(hardware.FAN, power.fan)}
+
+
 class ServerKind(yamlfile.Section):
     """Identical servers. Power comes from `idle_w`, `peak_w` and `curve`, or a `polynomial`, or a `table`.
 
@@ -61,7 +72,7 @@ class ServerKind(yamlfile.Section):
     speed: Capacity = 1.0
     idle_w: Amount | None = None
     peak_w: Amount | None = None
-    curve: Literal["linear", "fan"] = "linear"
+    curve: str = "linear"
     polynomial: Annotated[tuple[float, ...], Field(min_length=1, max_length=20)] | None = None
     table: Annotated[dict[Amount, Amount], Field(min_length=2, max_length=1000)] | None = None
     levels: Levels | None = None
@@ -79,16 +90,16 @@ class ServerKind(yamlfile.Section):
     @model_validator(mode="before")
     @classmethod
     def _from_report(cls, given: object, info: ValidationInfo) -> object:
-        """A `curve` that names a SPECpower report stands for its table, and for its cores unless given."""
+        """A `curve` that names a SPECpower report stands for its table, and for its cores, unless those are given."""
         if not isinstance(given, dict) or not isinstance(given.get("curve", "linear"), str):
             return given
         curve = given.get("curve", "linear")
-        if curve.lower() in ("linear", "fan"):
+        if curve.lower() in CURVES:
             return {**given, "curve": curve.lower()}
         report = Path(info.context or ".", Path(curve).expanduser())
         if not report.is_file():
             raise ValueError(
-                f"curve must be linear, fan or a SPECpower report, but there is no file {report}"
+                f"curve must be {', '.join(CURVES)} or a SPECpower report, but there is no file {report}"
             )
         from wattbook.inputs.specpower import read_specpower
 
@@ -159,8 +170,7 @@ class ServerKind(yamlfile.Section):
             return power.polynomial(utilisation, self.polynomial)
         if self.table:
             return power.table(utilisation, *self.curve_points())
-        model = power.fan if self.curve == "fan" else power.linear
-        return model(utilisation, self.idle_w, self.peak_w)
+        return CURVES[self.curve].model(utilisation, self.idle_w, self.peak_w)
 
     @property
     def has_levels(self) -> bool:
@@ -194,7 +204,7 @@ class ServerKind(yamlfile.Section):
             return hardware.POLYNOMIAL
         if self.table:
             return hardware.TABLE
-        return hardware.FAN if self.curve == "fan" else hardware.LINEAR
+        return CURVES[self.curve].code
 
     def record(self, kind: int, pool: int, first_point: int) -> tuple[float, ...]:
         """Its fields of `hardware.SPEC`, given its number, its pool's and where its curve's points begin."""

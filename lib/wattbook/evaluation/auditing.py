@@ -16,6 +16,7 @@ from wattbook.core.schedule import (
     REJECTED,
     Schedule,
     Timeline,
+    check_is_schedule,
     entry,
     floats,
     integers,
@@ -67,6 +68,7 @@ def audit(schedule: Schedule, tasks: pd.DataFrame, cluster: ClusterLike) -> list
     >>> wb.audit(schedule, tasks.assign(duration=7200), cluster)
     ['task 0 is reported complete with work undone (1 in all)']
     """
+    check_is_schedule(schedule)
     workload.check(tasks)
     tasks = coverage.clipped(tasks, schedule.start)
     cluster = read_cluster(cluster)

@@ -17,9 +17,8 @@ from wattbook.battery import JOULES_PER_KWH
 from wattbook.core import series, workload
 from wattbook.core.cluster import Cluster, ClusterLike, read_cluster, remembered
 from wattbook.core.hardware import (
+    FAN,
     NO_PLANTS,
-    POLYNOMIAL,
-    TABLE,
     Hardware,
     Plant,
     Plants,
@@ -29,7 +28,7 @@ from wattbook.core.hardware import (
     one_of_each_kind,
     plant_in,
 )
-from wattbook.core.schedule import Schedule, Timeline, entry, floats
+from wattbook.core.schedule import Schedule, Timeline, check_is_schedule, entry, floats
 from wattbook.core.workload import read_only
 from wattbook.errors import InputError
 from wattbook.evaluation.loads import loads
@@ -41,7 +40,7 @@ NEVER = -np.inf
 AWAKE_AT_FIRST = np.inf
 
 
-def energy_bound(schedule: Schedule, cluster: Cluster, weather: pd.Series | None = None) -> float:
+def energy_bound(schedule: Schedule, cluster: ClusterLike, weather: pd.Series | None = None) -> float:
     """A lower bound on the energy of every schedule that serves the same demand at the same instants.
 
     This is the `bound_kwh` of a run's summary.
@@ -51,7 +50,7 @@ def energy_bound(schedule: Schedule, cluster: Cluster, weather: pd.Series | None
     schedule
         Its demand and its window count, and not the servers that it chose.
     cluster
-        The `Cluster` that is to serve the demand.
+        The cluster that is to serve the demand.
     weather
         The outside temperature in °C, for a cluster whose cooling follows it.
 
@@ -84,6 +83,8 @@ def energy_bound(schedule: Schedule, cluster: Cluster, weather: pd.Series | None
     >>> round(wb.energy_bound(schedule, cluster), 3)
     0.3
     """
+    check_is_schedule(schedule)
+    cluster = read_cluster(cluster)
     cluster.check_weather(weather is not None)
     edges = np.array([schedule.start, schedule.end], float)
     outside_c = None
@@ -197,7 +198,7 @@ def _highest_fixed_w(hardware: Hardware) -> float:
 
 def _of_any_shape(kinds: np.recarray) -> np.ndarray:
     """The kinds of server whose power curve need not be rising and concave."""
-    return np.flatnonzero((kinds.curve == POLYNOMIAL) | (kinds.curve == TABLE))
+    return np.flatnonzero(kinds.curve > FAN)
 
 
 def _least_j(schedule: Schedule, cluster: Cluster, trials: list[_Costs], window: _Window) -> np.ndarray:

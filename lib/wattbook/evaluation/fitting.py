@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 from wattbook.core import series
-from wattbook.core.cluster import Cluster
-from wattbook.core.schedule import Schedule
+from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.core.schedule import Schedule, check_is_schedule
 from wattbook.errors import InputError
 from wattbook.evaluation import metering
 from wattbook.evaluation.integrating import AWAKE, BUSY
 
 
-def fit_power(schedule: Schedule, cluster: Cluster, metered_w: pd.Series) -> Cluster:
+def fit_power(schedule: Schedule, cluster: ClusterLike, metered_w: pd.Series) -> Cluster:
     """Fit the servers' power to a real meter on them.
 
     All servers get the same straight line. It is found by least squares, with none of the three terms negative, over
@@ -24,7 +24,7 @@ def fit_power(schedule: Schedule, cluster: Cluster, metered_w: pd.Series) -> Clu
     schedule
         What ran while the meter was read, such as the schedule of a log's replay.
     cluster
-        A `Cluster` whose servers all have the same number of cores, and no GPUs.
+        A cluster whose servers all have the same number of cores, and no GPUs.
     metered_w
         The power of all the servers together, in W. Ten or more readings must lie within the window.
 
@@ -36,6 +36,8 @@ def fit_power(schedule: Schedule, cluster: Cluster, metered_w: pd.Series) -> Clu
     """
     from scipy.optimize import nnls
 
+    check_is_schedule(schedule)
+    cluster = read_cluster(cluster)
     if cluster.has_gpus:
         raise InputError(
             "a fit cannot tell GPUs from the rest of a server, so it needs a cluster without gpus"

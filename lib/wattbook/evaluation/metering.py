@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from wattbook.battery import JOULES_PER_KWH
-from wattbook.core.cluster import Cluster
+from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
 from wattbook.core.hardware import (
     Plants,
     gpus_w,
 )
-from wattbook.core.schedule import OVERFULL, Schedule, floats, integers, timeline
+from wattbook.core.schedule import OVERFULL, Schedule, check_is_schedule, floats, integers, timeline
 from wattbook.core.workload import column, read_only
 from wattbook.errors import InputError
 from wattbook.evaluation.integrating import COLUMNS, Draw, Switches, all_asleep, sweep
@@ -64,6 +64,7 @@ def measure(
 
 
 def _switches(schedule: Schedule, cluster: Cluster, woken: np.ndarray) -> Switches:
+    """The periods awake and, behind them, those of the tasks with GPUs. Each adds constant watts to a server."""
     server = woken
     start = floats(schedule.states, "wake")
     end = floats(schedule.states, "sleep")
@@ -132,7 +133,7 @@ def _core_seconds(schedule: Schedule, rows: pd.DataFrame, cores: np.ndarray) -> 
     return float(np.einsum("i,i,i", end - start, cores, column(rows, "speed", 1.0)))
 
 
-def overload(schedule: Schedule, cluster: Cluster) -> pd.Series:
+def overload(schedule: Schedule, cluster: ClusterLike) -> pd.Series:
     """The share of the time in which each server is asked for more cores than it has.
 
     That happens where a policy overbooks, and its tasks' use profiles then add up to more than it expected.
@@ -142,13 +143,15 @@ def overload(schedule: Schedule, cluster: Cluster) -> pd.Series:
     schedule
         A run's schedule. Without use profiles, no server counts as overloaded.
     cluster
-        The cluster that it ran on, as a `Cluster`.
+        The cluster that it ran on.
 
     Returns
     -------
     pandas.Series
         A share of the schedule's window, from 0 to 1, for each server that ever has a task.
     """
+    check_is_schedule(schedule)
+    cluster = read_cluster(cluster)
     capacity = cluster.hardware().servers.cores
     seconds = np.zeros(cluster.size)
     if schedule.usage is not None:

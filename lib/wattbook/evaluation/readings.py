@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from wattbook.battery import JOULES_PER_KWH
 from wattbook.core import series, site
 from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
-from wattbook.core.schedule import Schedule
+from wattbook.core.schedule import Schedule, check_is_schedule
 from wattbook.core.site import Battery, Embodied, Surroundings
 from wattbook.errors import InputError
 from wattbook.evaluation import metering
@@ -95,6 +95,7 @@ def meter(
     >>> wb.meter(schedule, cluster, carbon)[["total_kwh", "carbon_kg", "peak_w"]].round(3).to_dict()
     {'total_kwh': 0.2, 'carbon_kg': 0.06, 'peak_w': 200.0}
     """
+    check_is_schedule(schedule)
     around = site.surroundings(
         "UTC", battery, embodied, carbon=carbon, price=price, supply=supply, weather=weather
     )
@@ -278,6 +279,7 @@ def power_over_time(
     0.0       300.0         4.0
     1800.0    200.0         2.0
     """
+    check_is_schedule(schedule)
     cluster = read_cluster(cluster)
     around = site.surroundings(weather=weather)
     check(cluster, around)

@@ -212,12 +212,14 @@ def _pairs(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows that are not the baseline's, and in the same order the baseline's row for each."""
     is_base = (table[among] == baseline).to_numpy()
-    places = table[keys].assign(
-        _all=0, _place=np.arange(len(table))
-    )  # `_all` is a key where there is no other
-    if not is_base.any() or places[is_base].duplicated([*keys, "_all"]).any():
+    # `_all` is a key where there is no other.
+    places = table[keys].assign(_all=0, _place=np.arange(len(table)))
+    wanted = f"need exactly one row with {among} {baseline!r} for each {', '.join(keys) or 'comparison'}"
+    if not is_base.any():
+        raise InputError(f"{wanted}, but there is none")
+    if places[is_base].duplicated([*keys, "_all"]).any():
         raise InputError(
-            f"need exactly one row with {among} {baseline!r} for each {', '.join(keys) or 'comparison'}"
+            f"{wanted}; name the other columns that vary in `by`, or in `over` if they are replicates"
         )
     matched = places[~is_base].merge(places[is_base], on=[*keys, "_all"], suffixes=("", "_base"))
     return table.iloc[matched["_place"]], table.iloc[matched["_place_base"]]

@@ -7,8 +7,8 @@ import pandas as pd
 
 from wattbook.battery import JOULES_PER_KWH
 from wattbook.core import series, workload
-from wattbook.core.cluster import Cluster
-from wattbook.core.schedule import Schedule
+from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
+from wattbook.core.schedule import Schedule, check_is_schedule
 from wattbook.errors import InputError
 from wattbook.evaluation import bounds, readings
 from wattbook.evaluation.loads import loads
@@ -21,7 +21,7 @@ MOST_STEPS = 5000
 def shifting_bound(
     schedule: Schedule,
     tasks: pd.DataFrame,
-    cluster: Cluster,
+    cluster: ClusterLike,
     max_delay_s: float,
     *,
     carbon: pd.Series | None = None,
@@ -35,11 +35,12 @@ def shifting_bound(
     Parameters
     ----------
     schedule
-        A schedule in which every task starts at once. Its window is the one that counts.
+        A schedule in which every task starts at once. Its window is the one that counts, so work that is moved
+        past its end is free. To count all work, give ``run.until(run.schedule.end + max_delay_s).schedule``.
     tasks
         Its workload. Tasks of `latency` class 0 may be delayed, or all of them where there is no such column.
     cluster
-        The `Cluster` that it ran on.
+        The cluster that it ran on.
     max_delay_s
         The longest delay in seconds.
     carbon, price
@@ -76,6 +77,8 @@ def shifting_bound(
     >>> [round(wb.shifting_bound(schedule, task, cluster, delay_s, carbon=carbon), 3) for delay_s in (0, 3600)]
     [0.04, 0.01]
     """
+    check_is_schedule(schedule)
+    cluster = read_cluster(cluster)
     given = series.named({"carbon": carbon, "price": price, "supply": supply, "weather": weather, **unknown})
     cluster.check_weather("weather" in given)
     step_s = max(SHORTEST_STEP_S, (schedule.end - schedule.start) / MOST_STEPS)

@@ -10,7 +10,7 @@ import pandas as pd
 from wattbook.battery import JOULES_PER_KWH
 from wattbook.core import series, workload
 from wattbook.core.cluster import Cluster, ClusterLike, read_cluster
-from wattbook.core.schedule import OVERFULL, Schedule
+from wattbook.core.schedule import OVERFULL, Schedule, check_is_schedule
 from wattbook.core.workload import SLOT_S, Profiles
 from wattbook.errors import InputError
 from wattbook.jit import kernel
@@ -37,6 +37,7 @@ def repacked_grid_kwh(schedule: Schedule, cluster: ClusterLike, supply: pd.Serie
         Two figures in kWh. `whole_servers` is with the fewest servers awake that hold each slot's use. In `fluid`, the
         last of those draws only its used share of its idle power, as in `shifting_bound`.
     """
+    check_is_schedule(schedule)
     cluster = read_cluster(cluster)
     kind = cluster.servers[0]
     usage = _checked_usage(schedule, cluster)
@@ -85,6 +86,7 @@ def whole_task_bound(
     (Lagrangian relaxation). Good ones are high where the average of the schedules found so far is short of power.
     Packing is taken to be perfect, and the supply to be known throughout.
     """
+    check_is_schedule(schedule)
     cluster = read_cluster(cluster)
     kind = cluster.servers[0]
     usage = _checked_usage(schedule, cluster)

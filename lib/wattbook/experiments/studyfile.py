@@ -133,7 +133,8 @@ def _checksums(name: str | Path) -> list[str]:
     checksums = [storing.sha256(file) for file in sorted([path, *path.rglob("*")]) if file.is_file()]
     with contextlib.suppress(InputError):  # the run will report it
         if path.suffix == ".py":
-            checksums.append(fingerprint(load(str(name))))
+            found = load(str(name), also=Policy)
+            checksums.append(repr(_content_of(found)) if isinstance(found, Policy) else fingerprint(found))
         if path.suffix in (".yml", ".yaml"):
             checksums.append(wb.read_cluster(path).model_dump_json())
     return checksums
@@ -295,8 +296,13 @@ def _policy(entry: Any, folder: Path) -> Input:
     keys = plain(entry) if isinstance(entry, dict) else {"policy": entry}
     keys = {name: beside(folder, value) if ".py" in str(value) else value for name, value in keys.items()}
     policy = wb.policy(keys.pop("policy", None), **keys)
+    return Input(policy, _content_of(policy))
+
+
+def _content_of(policy: Policy) -> tuple:
+    """All of a policy that can change a result."""
     settings = repr(sorted(policy.settings.items()))
-    return Input(policy, (policy.name, policy.base, fingerprint(dict(policy.functions)), settings))
+    return policy.name, policy.base, fingerprint(dict(policy.functions)), settings
 
 
 def _battery(entry: Any, folder: Path) -> Input:

@@ -65,6 +65,8 @@ def read_specpower(path: str | Path) -> Benchmark:
         raise InputError(f"{path}: SPEC marks this result as non-compliant or invalid, so it gives no curve")
     levels = _levels(path, text)
     nodes = int(_field(path, text, "# of Identical Nodes"))
+    if nodes < 1:
+        raise InputError(f"{path}: the number of identical nodes must be 1 or more, not {nodes}")
     return Benchmark(
         name=" ".join(title[1].split()),
         table={round(level.load, 4): level.watts / nodes for level in levels},

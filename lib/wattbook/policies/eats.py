@@ -203,6 +203,7 @@ def eats(
 def to_wake(m: int, rule: float, task: Record, servers: np.recarray, state: State) -> int:
     """A sleeping server of module `m` that fits, or `WAIT`. By the `rule`: a random one, the first or the most efficient."""
     module = state.modules[m]
+    # A random choice skips so many sleeping servers, and takes the group that holds the next. The other rules skip none.
     to_skip = int(task.draw * sleepers_in(module, task, servers, state)) if rule == RANDOM else 0
     best = WAIT
     least = np.inf
@@ -212,9 +213,8 @@ def to_wake(m: int, rule: float, task: Record, servers: np.recarray, state: Stat
             continue
         to_skip -= group.spare
         inefficiency = servers[group.first].inefficiency if rule == EFFICIENT else 0.0
-        if (
-            to_skip < 0 and inefficiency < least
-        ):  # under the other rules, the first group that is not skipped wins
+        # Only the efficient rule tells groups apart here, so under the others the first that is not skipped wins.
+        if to_skip < 0 and inefficiency < least:
             best = g
             least = inefficiency
     if best == WAIT:

@@ -34,7 +34,8 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
     Parameters
     ----------
     source
-        A built-in's name, a function ``choose(task, servers, state)``, ``"FILE.py:FUNCTION"``, or a policy.
+        A built-in's name, a function ``choose(task, servers, state)``, or a policy. ``"FILE.py:NAME"`` takes a
+        function or a policy from a file.
     name
         What results call it. By default the name shows what was changed.
     **settings
@@ -97,10 +98,10 @@ def policy(source: PolicyLike, name: str = "", **settings: Any) -> Policy:
 
 def _record(source: PolicyLike) -> Policy:
     """The policy that a `source` stands for, before any changes."""
+    if isinstance(source, str) and ".py" in source:
+        source = load(source, also=Policy)
     if isinstance(source, Policy):
         return source
-    if isinstance(source, str) and ".py" in source:
-        source = load(source)
     if callable(source):
         choose = inspecting.plain(source)
         ours = next((record for record in POLICIES.values() if record.choose is choose), None)
@@ -139,6 +140,11 @@ def _function(record: Policy, question: str, given: object) -> Callable:
         raise PolicyError(
             f"{_name_of(function)} must be a function of ({', '.join(asked[question])})"
         ) from None
+    if question == "choose" and list(inspect.signature(function).parameters)[1:2] == ["state"]:
+        name = _name_of(function)
+        raise PolicyError(
+            f'{name} takes (task, state), so it answers when and not where: use wb.policy("auto", when={name})'
+        )
     return function
 
 

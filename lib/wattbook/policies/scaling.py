@@ -463,7 +463,6 @@ def paid_nodes(nodes: ArrayLike, boot: int = 2) -> np.ndarray:
     >>> wb.scaling.paid_nodes([1, 1, 1, 3, 2], boot=2).tolist()
     [1, 3, 3, 3, 2]
     """
-    backwards = pd.Series(
-        np.asarray(nodes)[::-1]
-    )  # a rolling window looks back, and this one must look ahead
+    # A rolling window looks back, and this one must look ahead.
+    backwards = pd.Series(np.asarray(nodes)[::-1])
     return backwards.rolling(boot + 1, min_periods=1).max().to_numpy(int)[::-1]

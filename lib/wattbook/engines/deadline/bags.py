@@ -37,9 +37,8 @@ def schedule(
     """
     _check(policy, awake)
     levels = _levels(cluster, policy.rules["levels"])
-    origin = workload.first_submission(
-        tasks
-    )  # the engine counts from here, so that times keep their precision
+    # The engine counts from here, so that times keep their precision.
+    origin = workload.first_submission(tasks)
     rows, accepted = _run(_jobs(tasks, policy, levels, origin), levels, cluster, policy, compiled)
 
     placements = {name: rows[name].copy() for name in engine.ROW.names or ()}

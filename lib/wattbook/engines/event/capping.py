@@ -15,6 +15,7 @@ from wattbook.core.hardware import (
     CORES,
     GPUS,
     NO_PLANTS,
+    RESOURCES,
     Plants,
     gpus_w,
     heat_removal_w,
@@ -138,7 +139,7 @@ def _least_rise_w(
             gpu_load = with_gpus.gpu_loads[0]
         utilisation = np.minimum(requests[:, CORES] * core_load / kind.cpus, 1)
         rise_w = kind.power_w(utilisation) + gpus_w(server, gpus * gpu_load) - resting_w[number]
-        capacity = [server[r] for r in range(requests.shape[1])]
+        capacity = [server[name] for name in RESOURCES[: requests.shape[1]]]
         can_hold = (requests <= capacity).all(axis=1) & may_use[tasks.partition, server.pool]
         np.minimum(least_w, rise_w, out=least_w, where=can_hold)
     return least_w

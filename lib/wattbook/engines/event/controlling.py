@@ -63,9 +63,8 @@ class Control(NamedTuple):
     due: Heap  # the tasks to ask `when` about at this instant, by number
     asked: np.ndarray  # for each task, how often `when` has been asked
     bookings: np.recarray  # each task's entry in the calendar; empty if none is kept
-    levels: (
-        np.ndarray
-    )  # ``levels[kind, holds_gpus]`` has each `LEVEL` that a task can have on a kind of server
+    # ``levels[kind, holds_gpus]`` has each `LEVEL` that a task can have on a kind of server.
+    levels: np.ndarray
     speeds: np.ndarray  # the speeds of those levels, as plain arrays to search
     chosen_level: np.ndarray  # for each part of the task on offer
     relief: np.ndarray  # what each placement adds to its server's `relief` and `gpu_relief`; see `views`

@@ -108,9 +108,8 @@ def switch(fleet: Fleet, s: int, awake: bool, is_open: bool, now: float) -> None
 @inlined
 def set_awake(fleet: Fleet, s: int, awake: bool, now: float) -> None:
     """Wake server s, or put it to sleep."""
-    switch(
-        fleet, s, bool(awake), fleet.servers[s].open, now
-    )  # without `bool`, numba compiles `switch` for each literal
+    # Without `bool`, numba compiles `switch` for each literal.
+    switch(fleet, s, bool(awake), fleet.servers[s].open, now)
 
 
 @inlined

@@ -89,6 +89,7 @@ class State(NamedTuple):
     ----------
     carbon : numpy.recarray
         The grid's carbon intensity as it is known so far, to pass to `expected`, `last_reading` and `usual`.
+        Do not index it: for the readings of a past period, call `expected` with that period.
     price : numpy.recarray
         The price of electricity, likewise.
     supply : numpy.recarray

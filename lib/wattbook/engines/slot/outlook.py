@@ -53,9 +53,8 @@ def _true_watts(supply: pd.Series, first: float, last: float) -> np.ndarray:
     slots = int((edges[-1] - first) // SLOT_S)
     times = first + SLOT_S * np.arange(slots + AHEAD)
     step = np.searchsorted(edges, times, "right") - 1
-    in_slot = np.nan_to_num(
-        watts[step.clip(max=len(watts) - 1)]
-    )  # past the series' end, its last value holds
+    # Past the series' end, its last value holds.
+    in_slot = np.nan_to_num(watts[step.clip(max=len(watts) - 1)])
     return np.lib.stride_tricks.sliding_window_view(in_slot, AHEAD)[:slots]
 
 

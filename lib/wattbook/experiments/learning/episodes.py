@@ -183,9 +183,8 @@ class Episode:
         awake_share, released_share = _shares_in(action)
         self._orders[steering.SERVERS] = round(awake_share * self.servers)
         self._arguments[steering.HOLDING] = released_share < 1
-        self._last_busy[0] = (
-            self.now
-        )  # or the engine would give up on an idle cluster before the closing tick
+        # Without this, the engine would give up on an idle cluster before the closing tick.
+        self._last_busy[0] = self.now
         if released_share > 0 and self._held_cores[0] > 0:
             cores = released_share * self._held_cores[0] if released_share < 1 else np.inf
             call(_release, self.held, self.cores, cores, self.now)
