@@ -42,7 +42,7 @@ def printed_by(block: re.Match, names: dict, folder: Path) -> str:
     code = textwrap.dedent(block["code"])
     file = folder / f"block_{block.start()}.py"  # Wattbook reads the source of a policy from its file
     file.write_text(code, encoding="utf-8")
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
+    with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()) as printed:
         exec(compile(code, file, "exec"), names)
     return "".join(line.rstrip() + "\n" for line in printed.getvalue().splitlines())
 

@@ -77,3 +77,18 @@ def test_a_whole_policy_from_a_file_against_one_without_the_answers(command, wri
         held, plain = json.loads(command(*words, *more).stdout)
         assert (held["mean_wait_s"], plain["mean_wait_s"], plain["policy"]) == (wait_s, 0, "first-fit")
     assert "answers when and not where" in command(*words, "--policy", "w.py:later").stderr
+
+
+def test_a_bill_by_account_and_a_saving_over_the_log_say_what_they_rest_on(command, write, tmp_path):
+    job = "2024-01-01T00:00:00|2024-01-01T00:00:00|2024-01-01T01:00:00|32"
+    rows = [f"{number}|u{number}|{account}|{job}" for number, account in enumerate(["bio", "bio", "phys"])]
+    write("\n".join(["JobID|User|Account|Submit|Start|End|NCPUS", *rows]) + "\n", "sacct.txt")
+    write("servers:\n  - {count: 4, cores: 32, idle_w: 100, peak_w: 300}\n", "four.yml")
+    words = ["simulate", "sacct.txt", "--cluster", "four.yml", "--against", "as-it-ran"]
+    text = " ".join(command(*words, "--accounts", "bill.csv", "--by", "account").stdout.split())
+    assert "sleep under auto, but not under as-it-ran" in text
+    assert "bill.csv are those of auto" in text
+    bill = pd.read_csv(tmp_path / "bill.csv", index_col="account")
+    assert bill.total_kwh.to_dict() == pytest.approx({"bio": 0.6, "phys": 0.3})
+    assert "sleep under" not in command(*words, "--awake", "always").stdout
+    assert "--how-fast level" in command(*words, "--level", "0.9").stderr

@@ -81,7 +81,9 @@ def _series(name: str, about: str) -> Callable[[Callable], Callable]:
     metavar="FILE",
     help="Save the first policy's energy and carbon per user, or per --by.",
 )
-@click.option("--by", metavar="COLUMN", help="What --accounts adds up over: user, job or task.")
+@click.option(
+    "--by", metavar="COLUMN", help="What --accounts adds up over: user, account, partition, job or task."
+)
 @_series("carbon", "Carbon intensity over time.")
 @_series("price", "The price of electricity over time.")
 @_series("supply", "Renewable power over time. Repeat to add sources up.")

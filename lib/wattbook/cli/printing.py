@@ -113,6 +113,8 @@ def caveats(table: pd.DataFrame, runs: list[Run | RoutedRun], log: pd.DataFrame)
         notes.append(_rejected(table, runs))
     if "note" in table and (table.note == savings.WORK_DIFFERS).any():
         notes.append(_unlike_work(table[table.note == savings.WORK_DIFFERS]))
+    if "saved_pct" in table:
+        notes += _sleep_among_the_savings(runs)
     notes += dict.fromkeys(note for run in runs for note in run.notes())
     notes += _waits_beside_the_logs(runs) + _energy_beside_the_logs(runs)
     if table.late.any():
@@ -144,6 +146,24 @@ def _unlike_work(rows: pd.DataFrame) -> str:
     """The note on the rows that did other work than the baseline."""
     shares = ", ".join(f"{label} did {row.work_pct:.1f} %" for label, row in rows.iterrows())
     return f"There is no saving where the work done differs. Of the baseline's core hours, {shares}."
+
+
+def _sleep_among_the_savings(runs: list[Run | RoutedRun]) -> list[str]:
+    """The note that servers sleep in some runs and not in others, which can outweigh what was being tried."""
+    asleep = [run.policy for run in runs if not all(map(_is_always_on, run.runs.values()))]
+    always_on = [run.policy for run in runs if run.policy not in asleep]
+    if not asleep or always_on in ([], [ALWAYS_ON]):
+        return []
+    return [
+        f"Idle servers sleep under {', '.join(asleep)}, but not under {', '.join(always_on)}, and the savings include "
+        "that. To leave it out, add --awake always."
+    ]
+
+
+def _is_always_on(run: Run) -> bool:
+    states = run.schedule.states
+    throughout = (states.wake <= run.schedule.start) & (states.sleep >= run.schedule.end)
+    return throughout.sum() == run.cluster.size
 
 
 def _waits_beside_the_logs(runs: list[Run | RoutedRun]) -> list[str]:

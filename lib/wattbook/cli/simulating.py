@@ -68,6 +68,8 @@ def run(given: dict[str, Any]) -> None:
         storing.save_table(comparison.placements(runs), outputs["schedule"])
     click.echo(_as_json(table) if as_json else printing.comparison(table, against))
     click.echo(printing.caveats(table, runs, tasks), err=as_json)
+    if "accounts" in outputs and len(runs) > 1:
+        click.echo(f"The accounts in {outputs['accounts']} are those of {runs[0].policy}.", err=as_json)
     if audits:
         _audit(runs)
 

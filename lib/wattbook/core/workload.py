@@ -35,7 +35,7 @@ REQUIRED = ["submit", "duration", "cores"]
 NUMERIC = [*REQUIRED, "estimate", "memory", "storage", "deadline", "timeout", "priority"]
 NUMERIC += ["nodes", "release", "latency", "use", "use_estimate", "gpus"]
 NUMERIC += ["logged_wait", "logged_start", "logged_cpu_s", "logged_kwh"]
-LABELS = ["job", "user", "machine", "partition", "logged_hosts"]
+LABELS = ["job", "user", "account", "machine", "partition", "logged_hosts"]
 HAS_SHORTCUT = hasattr(pd.DataFrame, "_get_column_array")  # see `stored`
 
 

@@ -117,7 +117,7 @@ def _tasks(fields: Fields) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
             "logged_wait": (start - submit).clip(0),
             "logged_cpu_s": np.where(cpu_s > 0, cpu_s, np.nan),  # it is zero in an export without steps
             "logged_kwh": _if_in_range(fields.energy_kwh()),
-            **{name: text[name].to_pandas() for name in ("user", "partition") if fields.has(name)},
+            **{name: text[name].to_pandas() for name in ("user", "account", "partition") if fields.has(name)},
         }
     )
 

@@ -20,7 +20,7 @@ from wattbook.inputs.sacct_fields import Fields
 from wattbook.inputs.selection import Selection
 
 COMMAND = (
-    "sacct --allusers --duplicates --parsable2 --noconvert --starttime=2024-01-01 --format=JobID,User,Partition,"
+    "sacct --allusers --duplicates --parsable2 --noconvert --starttime=2024-01-01 --format=JobID,User,Account,Partition,"
     "State,Submit,Eligible,Start,End,Elapsed,Timelimit,NNodes,NCPUS,ReqMem,AllocTRES,TotalCPU,ConsumedEnergyRaw,"
     "NodeList"
 )
@@ -29,7 +29,19 @@ XDMOD = ["jobid", "jobidraw", "cluster", "partition", "qos", "account", "group",
 XDMOD += ["submit", "eligible", "start", "end", "elapsed", "exitcode", "state", "nnodes", "ncpus"]
 XDMOD += ["reqcpus", "reqmem", "reqtres", "alloctres", "timelimit", "nodelist", "jobname"]
 CPUS = {"ncpus", "alloccpus", "alloctres"}
-USED = {"jobid", "user", "partition", "state", "submit", "eligible", "start", "end", "suspended", *CPUS}
+USED = {
+    "jobid",
+    "user",
+    "account",
+    "partition",
+    "state",
+    "submit",
+    "eligible",
+    "start",
+    "end",
+    "suspended",
+    *CPUS,
+}
 USED |= {"elapsed", "elapsedraw", "timelimit", "timelimitraw", "nnodes", "allocnodes", "reqmem", "reqtres"}
 USED |= {"allocgres", "reqgres", "totalcpu", "consumedenergy", "consumedenergyraw", "nodelist"}
 FREE_TEXT = {"jobname", "submitline", "comment", "admincomment", "systemcomment", "workdir", "constraints"}
