@@ -184,6 +184,10 @@ def _refusal(chosen: Policy, name: str, honoured: list[str]) -> InputError:
     """The error for a keyword that the policy does not take: it is misplaced, for other policies, or misspelled."""
     if name in ANSWERS:
         return InputError(f"{name} belongs to the policy: give it as wb.policy({chosen.name!r}, {name}=...)")
+    if name == "level":
+        return InputError(
+            f"{chosen.name} has no setting level; it goes with how_fast='level' (--how-fast level)"
+        )
     if name in [*OPTIONS, "control_s"] or any(name in other.settings for other in POLICIES.values()):
         return InputError(f"{chosen.name} cannot honour the option {name}; it takes {', '.join(honoured)}")
     for_every_policy = [option for option in OPTIONS if option not in SCHEDULING_OPTIONS]
@@ -204,9 +208,13 @@ def _with_deferral(chosen: Policy, max_delay_s: object, given: dict[str, pd.Seri
         return chosen
     deferring = lookahead.deferring(chosen, given)
     has_limit = isinstance(max_delay_s, Real) and 0 <= float(max_delay_s) < np.inf
-    if deferring is None or not has_limit:
+    if deferring is None:
         needed = "supply, carbon or price" if when is None else when.__name__.removeprefix("for_")
-        raise InputError(f"max_delay_s must be finite and zero or more, and needs a series of {needed}")
+        raise InputError(f"deferring tasks by max_delay_s needs a series of {needed}")
+    if not has_limit:
+        raise InputError(
+            f"deferring tasks needs a limit: max_delay_s must be finite and zero or more, not {max_delay_s!r}"
+        )
     return deferring
 
 
