@@ -57,7 +57,7 @@ def _labelled(rows: Rows) -> dict[Any, Plan]:
 
 
 def _plan(row: Row) -> Plan:
-    plan = {"policy": DEFAULT, **row} if isinstance(row, Mapping) else {"policy": row}
+    plan: Plan = {"policy": DEFAULT, **row} if isinstance(row, Mapping) else {"policy": row}
     if isinstance(plan["policy"], RoutedRun):
         raise InputError(
             "a finished run on several sites cannot be a row; give its policy, `cluster` and `route`"

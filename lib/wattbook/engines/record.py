@@ -174,7 +174,8 @@ def _limited(resource: str) -> Callable[[pd.DataFrame, Cluster], np.ndarray]:
 def _confined(tasks: pd.DataFrame, cluster: Cluster) -> np.ndarray:
     """The tasks whose partition keeps them off some servers."""
     partition, may_use = placement.partitions(tasks, cluster)
-    return ~may_use.all(axis=1)[partition]
+    is_confining = np.asarray(~may_use.all(axis=1))
+    return is_confining[partition]
 
 
 # The columns that a schedule must obey, each with a test for the tasks that it constrains. The other columns

@@ -68,7 +68,8 @@ def read_usage(
     tasks["cores"] = tasks.cores.clip(lower=LEAST_REQUEST)
     reaches_the_end = tasks.submit + tasks.duration > SLOT_S * slots.slot.max()
     tasks["censored"] = (tasks.submit == SLOT_S * slots.slot.min()) | (reaches_the_end & ~tasks.undisturbed)
-    omissions = [("on other machines", *others), ("of tasks without events", *_rows_and_core_s(undescribed))]
+    rows, core_s = _rows_and_core_s(undescribed)
+    omissions = [("on other machines", others[0], others[1]), ("of tasks without events", rows, core_s)]
     workload.note_left_out(tasks, folder.name, omissions)
     return tasks
 
