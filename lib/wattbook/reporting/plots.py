@@ -178,7 +178,17 @@ def _shares_held(run: Run, servers_used: int) -> np.ndarray:
 
 
 def save_savings(savings: pd.DataFrame, title: str, path: Path) -> None:
-    """Save a dot with its interval for each row of `paired`."""
+    """Save a dot with its interval for each saving, as a sweep does.
+
+    Parameters
+    ----------
+    savings
+        A table from `paired`.
+    title
+        The label of the savings' axis.
+    path
+        The picture's file.
+    """
     with plt.rc_context(STYLE | {"text.parse_math": False}), storing.replacing(path) as partial:
         ax = Figure((8, 1.2 + 0.3 * len(savings))).subplots()
         ax.errorbar(savings["mean"], range(len(savings)), xerr=_half_widths(savings), fmt="o", capsize=2)
