@@ -30,6 +30,7 @@ def test_a_cluster_file_gives_the_same_results(cluster, command, tmp_path):
     words += ["--carbon", STORED / "carbon.csv", "--price", STORED / "prices.csv"]
     (now,) = json.loads(command(*words, "--json", "--schedule", "schedule.csv").stdout)
     (then,) = json.loads((STORED / f"{cluster}.json").read_text())
+    assert (now["policy"], now["clairvoyant"]) == (then.pop("policy"), then.pop("clairvoyant"))
     assert {name: now[name] for name in then} == pytest.approx(then, rel=1e-9)
     if cluster == "cluster":
         pd.testing.assert_frame_equal(

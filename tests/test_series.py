@@ -80,7 +80,7 @@ def test_a_year_moves_whole_keeping_its_weekdays_or_its_dates(source, year, zone
         was = pd.to_datetime(moved.to_numpy(), unit="s")
         differ = moved.index[moved.index.strftime(form) != was.strftime(form)]
         assert set(differ.strftime("%m-%d")) <= ({"02-29"} if keep == "dates" else set())
-        assert abs((moved.index.dayofyear - was.dayofyear + 183) % 366 - 183).max() <= 7
+        assert abs((moved.index.day_of_year - was.day_of_year + 183) % 366 - 183).max() <= 7
 
 
 def test_a_short_series_moves_by_whole_weeks():

@@ -66,7 +66,8 @@ def test_agrees_with_the_reference_passes_the_audit_and_respects_the_bound(quest
     summary, outcomes = run.summary(), run.schedule.outcomes
     assert wb.audit(run.schedule, tasks, run.cluster) == []
     assert summary.bound_kwh <= summary.total_kwh * (1 + 1e-9)
-    assume(run.schedule.placements.task.is_unique)  # the reference has no jobs that span servers
+    # The reference has no jobs that span servers. Even one that a full queue rejects is counted in a tick.
+    assume(wb.simulate(tasks, cluster, "first-fit").schedule.placements.task.is_unique)
     energy, fates = reference.simulate(tasks, cluster, name, **options, **answers)
     assert list(outcomes.outcome) == [outcome for outcome, _ in fates]
     starts = np.array([start for _, start in fates], float)

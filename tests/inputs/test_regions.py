@@ -40,7 +40,7 @@ def test_a_generated_year_has_days_weeks_and_seasons():
     assert site.solar.between(0, 1).all()
     assert site.solar.between_time("21:00", "02:00").max() == 0
     assert site.temperature["2023-07"].mean() > site.temperature["2023-01"].mean() + 10
-    assert site.price[site.index.dayofweek == 6].mean() < 0.9 * site.price.mean()
+    assert site.price[site.index.day_of_week == 6].mean() < 0.9 * site.price.mean()
     assert site.carbon.at_time("11:00").mean() < 0.9 * site.carbon.at_time("19:00").mean()
     assert daily_link(site, "carbon", "price") > 0.7
 

@@ -72,7 +72,8 @@ def steps(series: pd.Series) -> tuple[np.ndarray, np.ndarray]:
         raise InputError("a series must be a pandas Series of two or more values; see read_series")
     index = series.index
     if isinstance(index, pd.DatetimeIndex):
-        times = (index.values - np.datetime64(0, "s")) / np.timedelta64(1, "s")  # `values` are in UTC
+        in_utc = index.to_numpy(f"datetime64[{index.unit}]")
+        times = (in_utc - np.datetime64(0, "s")) / np.timedelta64(1, "s")
     else:
         times = index.to_numpy(float)
     if not (np.diff(times) > 0).all():

@@ -205,7 +205,8 @@ def _is_from_a_sweep(path: Path) -> bool:
         is_a_plot = b"Software\0Matplotlib" in path.read_bytes()[:200]
         return is_a_plot and table.is_file() and _is_from_a_sweep(table)
     try:
-        table = pd.read_csv(path, float_precision="round_trip")
+        # Python reads a float back exactly as it was written, which pandas may not.
+        table = pd.read_csv(path, converters={"total_kwh": lambda text: float(text or "nan")})
     except ValueError:
         return path.read_bytes() == b"\n"  # what a sweep leaves when every run fails
     labels = {name for run in runs for name in run.labels}

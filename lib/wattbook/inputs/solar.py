@@ -32,7 +32,7 @@ def sun(times: pd.DatetimeIndex, latitude: float, longitude: float) -> Sun:
     """
     utc = times.tz_convert("UTC")
     hour = utc.hour.to_numpy() + utc.minute.to_numpy() / 60
-    season = 2 * np.pi * (utc.dayofyear.to_numpy() - 1 + (hour - 12) / 24) / 365
+    season = 2 * np.pi * (utc.day_of_year.to_numpy() - 1 + (hour - 12) / 24) / 365
     declination = 0.006918 - 0.399912 * np.cos(season) + 0.070257 * np.sin(season)
     declination += -0.006758 * np.cos(2 * season) + 0.000907 * np.sin(2 * season)
     declination += -0.002697 * np.cos(3 * season) + 0.00148 * np.sin(3 * season)
