@@ -288,3 +288,9 @@ def test_what_takes_a_schedule_takes_any_cluster_and_names_a_run_given_in_its_pl
         assert call(run.schedule, servers()) == call(run.schedule, run.cluster)
         with pytest.raises(wb.InputError, match=r"such as run\.schedule"):
             call(run, servers())
+
+
+@pytest.mark.parametrize(("setting", "answer"), [("level", "how_fast='level'"), ("loss", "how_many='pcpb'")])
+def test_a_setting_without_its_answer_names_that_answer(setting, answer):
+    with pytest.raises(wb.InputError, match=f"goes with {answer}"):
+        wb.simulate(jobs((0, 1, 1)), servers(), "first-fit", **{setting: 0.5})

@@ -184,12 +184,14 @@ def _refusal(chosen: Policy, name: str, honoured: list[str]) -> InputError:
     """The error for a keyword that the policy does not take: it is misplaced, for other policies, or misspelled."""
     if name in ANSWERS:
         return InputError(f"{name} belongs to the policy: give it as wb.policy({chosen.name!r}, {name}=...)")
-    if name == "level":
-        return InputError(
-            f"{chosen.name} has no setting level; it goes with how_fast='level' (--how-fast level)"
-        )
     if name in [*OPTIONS, "control_s"] or any(name in other.settings for other in POLICIES.values()):
         return InputError(f"{chosen.name} cannot honour the option {name}; it takes {', '.join(honoured)}")
+    for question, answers in ANSWERS.items():
+        for answer in answers:
+            if name in naming.policy(naming.DEFAULT, **{question: answer}).settings:
+                flag = question.replace("_", "-")
+                advice = f"it goes with {question}={answer!r} (--{flag} {answer})"
+                return InputError(f"{chosen.name} has no setting {name}; {advice}")
     for_every_policy = [option for option in OPTIONS if option not in SCHEDULING_OPTIONS]
     return unknown(f"option of {chosen.name}:", name, honoured + for_every_policy)
 

@@ -135,7 +135,7 @@ def simulate(
     >>> round(wb.simulate(tasks, cluster, "first-fit", awake="always").summary().total_kwh, 3)
     0.4
     """
-    arguments = locals()
+    arguments = locals()  # by name, so that the table in `core.options` says which to pass on
     options = {
         name: arguments[name] for name in SITE_OPTIONS + SCHEDULING_OPTIONS if arguments[name] is not None
     }

@@ -152,7 +152,8 @@ def _sleep_among_the_savings(runs: list[Run | RoutedRun]) -> list[str]:
     """The note that servers sleep in some runs and not in others, which can outweigh what was being tried."""
     asleep = [run.policy for run in runs if not all(map(_is_always_on, run.runs.values()))]
     always_on = [run.policy for run in runs if run.policy not in asleep]
-    if not asleep or always_on in ([], [ALWAYS_ON]):
+    is_plain_from_labels = always_on == [ALWAYS_ON]
+    if not asleep or not always_on or is_plain_from_labels:
         return []
     return [
         f"Idle servers sleep under {', '.join(asleep)}, but not under {', '.join(always_on)}, and the savings include "

@@ -48,16 +48,13 @@ def run(given: dict[str, Any]) -> None:
 
     options = _run_options(given)
     policies = _policies(given)
-    if isinstance(baseline, str) and baseline not in [AS_IT_RAN, *(own.name for own in policies)]:
-        plain = wb.policy(baseline)
-        baseline = plain.name
-        if baseline not in [own.name for own in policies]:
-            policies.append(plain)
+    if isinstance(baseline, str):
+        policies, baseline = _with_baseline(policies, baseline)
     if "column" in given:
         given["columns"] = _pairs("--column", given.pop("column"))
     tasks = wb.read_workload(trace, **given)
     runs = comparison.simulate_each(tasks, servers, policies, baseline, options)
-    against = comparison.baseline_label(baseline or False)
+    against = comparison.baseline_label(baseline)
     table = comparison.tabulate(runs, against)
 
     if "accounts" in outputs:
@@ -116,6 +113,17 @@ def _policies(given: dict[str, Any]) -> list[Policy]:
     policies = [wb.policy(name) for name in given.pop("policy", [DEFAULT])]
     deciding = [own for own in policies if own.engine != "replay"] or policies
     return [wb.policy(own, **answers) if own in deciding else own for own in policies]
+
+
+def _with_baseline(policies: list[Policy], against: str) -> tuple[list[Policy], str]:
+    """The policies with the one that --against names, and that one's label. `compare` adds the log's replay itself."""
+    labels = [own.name for own in policies]
+    if against in [AS_IT_RAN, *labels]:
+        return policies, against
+    baseline = wb.policy(against)
+    if baseline.name in labels:
+        return policies, baseline.name
+    return [*policies, baseline], baseline.name
 
 
 def _as_json(table: pd.DataFrame) -> str:

@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from wattbook.core import workload
+from wattbook.core.series import DAY
 
 LONG_WAIT_S = 6 * 3600.0
-LONG_PAUSE_S = 4 * 86400.0
+LONG_PAUSE_S = 4 * DAY
 # Where a complete log would hold this many jobs, finding none has a chance of 1 in 1,000.
 SURELY_MISSING = 7.0
 NEVER_HELD = 2  # a `latency` class that no policy defers

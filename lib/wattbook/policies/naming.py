@@ -135,12 +135,15 @@ def _function(record: Policy, question: str, given: object) -> Callable:
         return built_in[given.lower()]
     function = inspecting.plain(given)
     try:
-        inspect.signature(function).bind_partial(*asked[question])
+        signature = inspect.signature(function)
+        signature.bind_partial(*asked[question])
     except TypeError:
         raise PolicyError(
             f"{_name_of(function)} must be a function of ({', '.join(asked[question])})"
         ) from None
-    if question == "choose" and list(inspect.signature(function).parameters)[1:2] == ["state"]:
+    names = list(signature.parameters)
+    takes_state_second = len(names) > 1 and names[1] == "state"
+    if question == "choose" and takes_state_second:
         name = _name_of(function)
         raise PolicyError(
             f'{name} takes (task, state), so it answers when and not where: use wb.policy("auto", when={name})'

@@ -6,6 +6,8 @@ import matplotlib.pyplot as plt
 from cycler import cycler
 from matplotlib.figure import Figure
 
+from wattbook.core.series import DAY
+
 # The colour-blind safe palette of Okabe and Ito. Marks and dashes repeat what colour says.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#999999"]
 MARKERS = "os^DvPX*"
@@ -58,6 +60,6 @@ def literal(label: object) -> str:
 
 def time_unit(span_s: float) -> tuple[str, float]:
     """The unit in which to draw a period of so many seconds, and that unit's seconds."""
-    if span_s > 3 * 86400:
-        return "days", 86400
+    if span_s > 3 * DAY:
+        return "days", DAY
     return ("h", 3600) if span_s > 7200 else ("s", 1)

@@ -12,6 +12,7 @@ import numpy as np
 from wattbook import dvs
 from wattbook.core.cluster import Cluster
 from wattbook.core.hardware import Record, record_type
+from wattbook.core.series import DAY
 from wattbook.engines.event import booking, heap
 from wattbook.engines.event.books import (
     CHOOSE,
@@ -38,7 +39,7 @@ from wattbook.jit import inlined, jitable
 
 MAX_ASKS = 100_000  # of `when` about one task that has no limit: over two months, once a minute
 # How long `how_many` may leave tasks waiting while nothing runs and nothing more will come. Both must have passed.
-PATIENCE_S = 7 * 86400.0
+PATIENCE_S = 7 * DAY
 PATIENCE_TICKS = 100
 TIMER = record_type(
     {
